@@ -3,22 +3,23 @@
 import os
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from datetime import UTC, datetime, time
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
 import platformdirs
 from msgspec import Meta
 
 from builder.errors import UsageError
-from builder.userfiles import Size, config_dir, convert, read_toml
+from builder.util.userfiles import Size, config_dir, convert, read_toml
 
 DEFAULT_TARGET = "bookworm-armv7l"
 PIWHEELS = "https://www.piwheels.org/simple"
 
+S = TypeVar("S", bound=msgspec.Struct)
 Strings = tuple[str, ...]
 Paths = tuple[Path, ...]
 Count = Annotated[int, Meta(ge=1)]
@@ -92,20 +93,8 @@ class Settings(
     def load(
         cls, flags: Mapping[str, object] | None = None, file: Path | None = None
     ) -> "Settings":
-        """Settings from `flags` (by field name), then the environment, then the TOML file."""
-        named = file or os.environ.get("BUILDER_CONFIG")
-        path = Path(named or config_dir() / "settings.toml")
-        values: dict[str, object] = {}
-        if named or path.exists():
-            values |= _checked(read_toml(path), path)
-        for field in msgspec.structs.fields(cls):
-            variable = f"BUILDER_{field.name.upper()}"
-            if flags and field.name in flags:
-                flag = f"--{field.encode_name}"
-                values |= _checked({field.encode_name: flags[field.name]}, flag)
-            elif text := os.environ.get(variable, "").strip():
-                values |= _checked({field.encode_name: _split(text, field.type)}, variable)
-        return cls().replace(**values)
+        """Read settings from `flags` (by field name), then the environment, then the TOML file."""
+        return load_settings(cls, "BUILDER_", "settings.toml", flags or {}, file)
 
     def replace(self, **changes: object) -> "Settings":
         """A copy with some fields changed."""
@@ -114,6 +103,37 @@ class Settings(
     @property
     def job_count(self) -> int:
         return self.jobs or len(os.sched_getaffinity(0))
+
+
+def load_settings(
+    kind: type[S],
+    prefix: str,
+    filename: str,
+    flags: Mapping[str, object],
+    file: Path | None,
+    check: Callable[[S, object], None] = lambda layer, origin: None,
+) -> S:
+    """Fill a struct from a TOML file, from variables that start with `prefix`, and from flags.
+
+    Each of these outranks the one before. `check` sees each by itself, with the name to blame.
+    """
+    named = file or os.environ.get(f"{prefix}CONFIG")
+    path = Path(named or config_dir() / filename)
+    layers: dict[object, Mapping[str, object]] = {}
+    if named or path.exists():
+        layers[path] = read_toml(path)
+    for field in msgspec.structs.fields(kind):
+        variable = prefix + field.name.upper()
+        if field.name in flags:
+            layers[f"--{field.encode_name}"] = {field.name: flags[field.name]}
+        elif text := os.environ.get(variable, "").strip():
+            layers[variable] = {field.name: _split(text, field.type)}
+    values: dict[str, object] = {}
+    for origin, data in layers.items():
+        layer = _convert(data, kind, origin)
+        check(layer, origin)
+        values |= {name: getattr(layer, name) for name in (key.replace("-", "_") for key in data)}
+    return kind(**values)
 
 
 def is_repeatable(kind: Any) -> bool:
@@ -141,8 +161,8 @@ def _split(text: str, kind: Any) -> object:
         return text.split()
 
 
-def _checked(data: Mapping[str, object], origin: object) -> dict[str, object]:
-    fields = {field.encode_name: field for field in msgspec.structs.fields(Settings)}
+def _convert(data: Mapping[str, object], struct: type[S], origin: object) -> S:
+    fields = {field.encode_name: field for field in msgspec.structs.fields(struct)}
     plain = {}
     for spelling, value in data.items():
         key = spelling.replace("_", "-")
@@ -159,8 +179,7 @@ def _checked(data: Mapping[str, object], origin: object) -> dict[str, object]:
         elif datetime in get_args(kind):
             value = parse_moment(str(value), origin)
         plain[key] = value
-    checked = convert(plain, Settings, origin)
-    return {fields[key].name: getattr(checked, fields[key].name) for key in plain}
+    return convert(plain, struct, origin)
 
 
 def parse_moment(text: str, origin: object) -> datetime:

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from builder.cli import options
 from builder.errors import UsageError
 from builder.settings import Settings
-from builder.text import parse_size, printable
+from builder.util.text import parse_size, printable
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ from typing import Self, TypeVar
 import msgspec
 
 from builder.errors import MAKE_ROOM, BuildFailure, Cause, is_disk_full
-from builder.files import atomic_write, remove_tree, require_room, sha256_of, walk
+from builder.util.files import atomic_write, remove_tree, require_room, sha256_of, walk
 
 T = TypeVar("T")
 

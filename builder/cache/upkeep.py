@@ -13,7 +13,7 @@ from pathlib import Path
 
 from builder.cache.store import GATE, LEASES, Cache, is_alive
 from builder.errors import is_disk_full
-from builder.files import remove_tree, walk
+from builder.util.files import remove_tree, walk
 
 # A target's lock changes only when the user asks, so pruning leaves it.
 _PERMANENT = "notes/targets/"

@@ -8,7 +8,7 @@ from builder.cache.store import Cache
 from builder.cli import options
 from builder.errors import UsageError
 from builder.settings import Settings
-from builder.text import format_size, parse_size
+from builder.util.text import format_size, parse_size
 
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 _KINDS = {

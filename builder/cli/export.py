@@ -7,7 +7,7 @@ from builder.cli.progress import Display
 from builder.cli.report import say
 from builder.pipeline.verification import export
 from builder.settings import Settings
-from builder.text import format_size
+from builder.util.text import format_size
 
 
 @click.command()

@@ -11,7 +11,7 @@ from builder.cli.report import say
 from builder.errors import Cause
 from builder.piplog.reader import LogSummary, read_log
 from builder.records.model import Failure
-from builder.text import format_size
+from builder.util.text import format_size
 
 
 @click.command("log")

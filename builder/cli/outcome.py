@@ -12,7 +12,7 @@ from builder.pipeline.delivery import Result
 from builder.pipeline.recipes import as_toml
 from builder.records.model import Record
 from builder.records.recipe import Recipe
-from builder.userfiles import config_dir
+from builder.util.userfiles import config_dir
 
 
 def show_result(result: Result, *, as_json: bool, quiet: bool, with_apt: bool = True) -> int:

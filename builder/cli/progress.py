@@ -13,7 +13,7 @@ from builder import events
 from builder.cli.report import say
 from builder.events import Emit, Event, Phase
 from builder.piplog.writer import LogWriter
-from builder.text import printable
+from builder.util.text import printable
 
 if TYPE_CHECKING:
     from rich.progress import Progress, TaskID

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import click
 
 from builder.errors import BuilderError, BuildFailure
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 
 
 def say(text: str, *, label: str = "", colour: str | None = None, err: bool = True) -> None:

@@ -10,7 +10,7 @@ from builder.settings import Settings
 from builder.targets import upkeep
 from builder.targets.definition import Target, all_targets, load_target
 from builder.targets.locks import TargetLock, stored_lock
-from builder.text import format_size
+from builder.util.text import format_size
 
 _FLAGS = options.TARGET | options.SANDBOX | options.NETWORK | options.CACHE
 _names = click.argument(

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from builder.errors import BuildFailure
-from builder.text import without_credentials
+from builder.util.text import without_credentials
 
 Status = Literal["ok", "skipped", "warning", "failed"]
 """`failed` means that builds cannot work; `warning`, that some may not."""

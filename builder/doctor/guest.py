@@ -10,7 +10,7 @@ from builder.sandbox.protocol import Engine, SandboxSpec
 from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import BUILD
 from builder.targets.roots import Root, Roots
-from builder.trees import make_folder, put_file
+from builder.util.trees import make_folder, put_file
 
 # By the first word of a triplet: word size, ELF machine and flags, and the code for exit(0).
 _EXIT = {

@@ -11,7 +11,7 @@ from builder.cache.store import Cache
 from builder.errors import MAKE_ROOM, BuildFailure, Cause
 from builder.platforms import Platform
 from builder.sandbox.emulation import emulator_for, explain_namespaces, missing_program
-from builder.text import format_size, printable_lines
+from builder.util.text import format_size, printable_lines
 
 MOVE_CACHE = "name another with `export BUILDER_CACHE_DIR=FOLDER`"
 

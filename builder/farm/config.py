@@ -1,6 +1,5 @@
 """The farm's own settings. Each is a `BUILDER_FARM_*` variable and a key of `farm.toml`."""
 
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated
@@ -11,8 +10,8 @@ from croniter import CroniterError, croniter
 from msgspec import Meta
 
 from builder.errors import UsageError
-from builder.settings import Count, Seconds
-from builder.userfiles import Size, config_dir, convert, read_toml
+from builder.settings import Count, Seconds, load_settings
+from builder.util.userfiles import Size
 
 WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")]
 
@@ -54,17 +53,9 @@ class FarmConfig(
     def load(
         cls, flags: Mapping[str, object] | None = None, file: Path | None = None
     ) -> "FarmConfig":
-        """Settings from `flags` (by field name), then the environment, then the TOML file."""
-        named = file or os.environ.get("BUILDER_FARM_CONFIG")
-        path = Path(named or config_dir() / "farm.toml")
-        values = _checked(read_toml(path), path) if named or path.exists() else {}
-        for field in msgspec.structs.fields(cls):
-            variable = f"BUILDER_FARM_{field.name.upper()}"
-            if flags and flags.get(field.name) is not None:
-                values |= _checked({field.name: flags[field.name]}, f"--{field.encode_name}")
-            elif text := os.environ.get(variable, "").strip():
-                values |= _checked({field.name: text}, variable)
-        return cls().replace(**values)
+        """Read settings from `flags` (by field name), then the environment, then the TOML file."""
+        given = {name: value for name, value in (flags or {}).items() if value is not None}
+        return load_settings(cls, "BUILDER_FARM_", "farm.toml", given, file, _check)
 
     def replace(self, **changes: object) -> "FarmConfig":
         return msgspec.structs.replace(self, **changes)
@@ -88,11 +79,5 @@ def check_schedule(cron: str, origin: object) -> None:
         raise UsageError(message, hint="Check its day and month.") from None
 
 
-def _checked(data: Mapping[str, object], origin: object) -> dict[str, object]:
-    plain = {key.replace("_", "-"): value for key, value in data.items()}
-    if isinstance(switch := plain.get("follow-index"), str):
-        words = {"yes": True, "on": True, "no": False, "off": False}
-        plain["follow-index"] = words.get(switch.lower(), switch)
-    checked = convert(plain, FarmConfig, origin)
-    check_schedule(checked.schedule, origin)
-    return {name: getattr(checked, name) for name in (key.replace("-", "_") for key in plain)}
+def _check(config: FarmConfig, origin: object) -> None:
+    check_schedule(config.schedule, origin)

@@ -7,7 +7,7 @@ from builder.errors import UsageError
 from builder.farm import catalogue, simple
 from builder.farm.database import Database, Row
 from builder.farm.store import Shelf, Store
-from builder.files import atomic_write, remove_tree
+from builder.util.files import atomic_write, remove_tree
 
 _MARK = ".builder-farm"
 

@@ -13,16 +13,17 @@ from builder.errors import BuilderError, BuildFailure, Cause, UsageError
 from builder.farm.ledger import Ledger
 from builder.farm.options import capture
 from builder.farm.orders import Change, Order, place
-from builder.farm.releases import Release, pinned
+from builder.farm.releases import Release
 from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Upstream
 from builder.index.finder import combined_specifier
+from builder.index.pins import sole_version
 from builder.index.search import may_have_hash
 from builder.resolve.entries import Entry, RequirementsFile, located
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 from builder.targets.definition import Target, load_target
-from builder.text import without_credentials
+from builder.util.text import without_credentials
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def _look_up(
             Order(Release(version), wish.target.name, terms.priority, terms.options)
             if failure.cause.transient
             and not wish.hashes
-            and (version := pinned(wish.requirement.specifier))
+            and (version := sole_version(wish.requirement.specifier))
             else failure
             for wish in wishes
         ]

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 import msgspec
 
 from builder.settings import Settings
-from builder.text import without_credentials
-from builder.userfiles import convert
+from builder.util.text import without_credentials
+from builder.util.userfiles import convert
 
 
 def capture(settings: Settings, names: Iterable[str]) -> dict[str, object]:

@@ -17,9 +17,9 @@ from builder.farm.releases import listing_changed
 from builder.farm.schema import files, projects
 from builder.farm.store import Shelf, Store
 from builder.records.model import Record
-from builder.text import printable
+from builder.util.metadata import MAX_METADATA_SIZE, dist_info_folders
+from builder.util.text import printable
 
-_MAX_METADATA = 16 * 2**20
 _WHEEL_NAME = re.compile(r"([\w.]+-[\w.!+]+)(?:-(\d+)([\w.]*))?((?:-[\w.]+){3}\.whl)", re.ASCII)
 
 
@@ -88,14 +88,13 @@ def _renumbered(filename: str, step: int) -> str:
 def _read_metadata(wheel: Path) -> bytes:
     try:
         with zipfile.ZipFile(wheel) as archive:
-            pattern = re.compile(r"[^/]+\.dist-info/METADATA")
-            (name,) = filter(pattern.fullmatch, archive.namelist())
-            with archive.open(name) as member:
-                metadata = member.read(_MAX_METADATA + 1)
-    except (ValueError, zipfile.BadZipFile):
+            (folder,) = dist_info_folders(archive.namelist())
+            with archive.open(f"{folder}/METADATA") as member:
+                metadata = member.read(MAX_METADATA_SIZE + 1)
+    except (KeyError, ValueError, zipfile.BadZipFile):
         raise BuildFailure(Cause.BAD_WHEEL, f"{wheel.name} has no single METADATA.") from None
-    if len(metadata) > _MAX_METADATA:
-        raise BuildFailure(Cause.LIMIT, f"The METADATA of {wheel.name} is over 16 MiB.")
+    if len(metadata) > MAX_METADATA_SIZE:
+        raise BuildFailure(Cause.LIMIT, f"The METADATA of {wheel.name} is over 16 MB.")
     return metadata
 
 

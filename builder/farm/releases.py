@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 
 import sqlalchemy as sa
-from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
@@ -23,14 +22,6 @@ class Release:
     yanked: str | None = None
     origin: str | None = None
     """Stands for the pages that showed it; nothing if it was only named."""
-
-
-def pinned(specifier: SpecifierSet) -> Version | None:
-    """The version in `==1.0`."""
-    exact = [
-        rule.version for rule in specifier if rule.operator == "==" and "*" not in rule.version
-    ]
-    return Version(exact[0]) if len(specifier) == len(exact) == 1 else None
 
 
 def lock_project(connection: sa.Connection, name: str, *, create: bool = True) -> str | None:

@@ -14,10 +14,10 @@ from builder.farm.releases import (
     Release,
     listing_changed,
     lock_project,
-    pinned,
 )
 from builder.farm.schema import ACTIVE, Kind, State, files, jobs, projects, releases
-from builder.text import printable
+from builder.index.pins import sole_version
+from builder.util.text import printable
 
 _IS_BUILD = jobs.c.kind == Kind.BUILD
 
@@ -87,7 +87,7 @@ def skip(ledger: Ledger, selection: Selection, reason: str, targets: Sequence[st
             lock_project(entry.connection, project)
             _set_skip_reason(entry, project, reason)
             changes.append(Change(project, "*", "every target", State.SKIPPED, reason))
-        elif (version := pinned(selection.versions)) and not _selected(entry, selection):
+        elif (version := sole_version(selection.versions)) and not _selected(entry, selection):
             orders = [Order(Release(version), target, skip_reason=reason) for target in targets]
             place(entry, project, orders, by_operator=True)
         unbuilt = jobs.c.state.not_in((State.BUILT, State.WITHDRAWN))

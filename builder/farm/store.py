@@ -20,7 +20,7 @@ from obstore.store import LocalStore, S3Store
 from builder.errors import BuilderError, UsageError
 from builder.farm import bucket
 from builder.farm.config import FarmConfig
-from builder.files import atomic_write, sha256_of
+from builder.util.files import atomic_write, sha256_of
 
 OWNER = "farm-id"
 

@@ -24,7 +24,7 @@ from builder.index.search import Search
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import all_targets
-from builder.text import printable
+from builder.util.text import printable
 
 PUBLISHES_A_WHEEL = "it publishes a wheel that fits"
 REQUESTS_AT_ONCE = 8

@@ -24,7 +24,7 @@ from builder.farm.watchlist import follow_index
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import load_target
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 
 log = logging.getLogger(__name__)
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.tags import parse_tag
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.index.filenames import (
     SDIST_FORMATS,
     WHEEL,
-    normalise,
     parse_version,
     split_extension,
     version_text,
@@ -76,7 +76,7 @@ class LinkChecker:
         build = _BUILD_TAG.fullmatch(parts[2]) if len(parts) == 6 else None
         if len(parts) != 5 and not build:
             raise Skip("invalid wheel filename")
-        if normalise(parts[0]) != self._project:
+        if canonicalize_name(parts[0]) != self._project:
             raise Skip(f"wrong project name (not {self._project})")
         rank = self._check_tags("-".join(parts[-3:]))
         version = _check_version(parts[1].replace("_", "-"))
@@ -145,7 +145,7 @@ def listed_names(values: Iterable[str]) -> frozenset[str]:
         if name == ":none:":
             names.clear()
         else:
-            names.add(normalise(name))
+            names.add(canonicalize_name(name))
     return frozenset(names)
 
 

@@ -13,7 +13,7 @@ from builder.index.checks import File, LinkChecker, Skip, python_fits
 from builder.index.filenames import parse_version
 from builder.index.search import Search
 from builder.platforms import Platform
-from builder.text import printable
+from builder.util.text import printable
 
 _NEIGHBOURS = 3
 

@@ -26,7 +26,7 @@ from builder.index.credentials import Credentials
 from builder.index.network import Network
 from builder.index.urls import filename_of, is_local, path_of, shown
 from builder.settings import Settings
-from builder.text import format_size, printable
+from builder.util.text import format_size, printable
 
 if TYPE_CHECKING:
     from builder.index.transport import Reply, Transport

@@ -4,19 +4,14 @@ import re
 from functools import lru_cache
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 WHEEL = ".whl"
 SDIST_FORMATS = (".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz", ".tar", ".zip")
 """The most wanted first."""
 
-_SEPARATORS = re.compile(r"[-_.]+")
 _NAME_AND_VERSION = re.compile(r"-(?=v?\d)")
-
-
-@lru_cache(maxsize=4096)
-def normalise(name: str) -> str:
-    return _SEPARATORS.sub("-", name).lower()
 
 
 @lru_cache(maxsize=16384)
@@ -55,7 +50,7 @@ def version_text(stem: str, project: str) -> str | None:
     """What follows the project's name, however that is spelt, in a name without extension."""
     dash = stem.find("-")
     while dash > 0:
-        name = normalise(stem[:dash])
+        name = canonicalize_name(stem[:dash])
         if name == project:
             return stem[dash + 1 :]
         if not project.startswith(name.rstrip("-")):
@@ -77,7 +72,7 @@ def project_in(filename: str) -> str | None:
     """The project that a file seems to belong to, where nothing else says."""
     stem, _ = split_extension(filename)
     for dash in _NAME_AND_VERSION.finditer(stem):
-        project = normalise(stem[: dash.start()])
+        project = canonicalize_name(stem[: dash.start()])
         if version_in(filename, project):
             return project
     return None

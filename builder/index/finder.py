@@ -6,6 +6,7 @@ from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import BuildFailure, Cause
@@ -26,7 +27,7 @@ from builder.index.candidate import Candidate
 from builder.index.checks import LinkChecker, Skip, permitted_formats
 from builder.index.explain import explain
 from builder.index.fetcher import Fetcher
-from builder.index.filenames import is_archive, normalise
+from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Locations
@@ -34,7 +35,7 @@ from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
 from builder.platforms import Platform
 from builder.settings import Settings
-from builder.text import printable
+from builder.util.text import printable
 
 
 class Finder:
@@ -67,7 +68,7 @@ class Finder:
 
     def links(self, project: str, *, emit: Emit = ignore, remember: bool = False) -> list[Link]:
         """Every link of a project, unchecked. Asked for anew each time, unless `remember`."""
-        project = normalise(project)
+        project = canonicalize_name(project)
         listings = self._list(project, emit, remember=remember)
         for listing in listings:
             self._listings.warn(listing, emit)
@@ -82,8 +83,10 @@ class Finder:
         emit: Emit = ignore,
     ) -> Candidate:
         """The sdist to build for a package that was asked for by name, whatever its wheels."""
-        project = normalise(requirement.name)
-        binding = [c for c in constraints if normalise(c.name) == project and self.applies(c)]
+        project = canonicalize_name(requirement.name)
+        binding = [
+            c for c in constraints if canonicalize_name(c.name) == project and self.applies(c)
+        ]
         specifier = combined_specifier([requirement, *binding])
         if url := next((each.url for each in (requirement, *binding) if each.url), None):
             return self._direct_sdist(project, url, specifier)
@@ -113,7 +116,7 @@ class Finder:
         emit: Emit = ignore,
     ) -> Iterator[Candidate]:
         """Every file that fits, best first. `as_of` is a preference; the setting is a rule."""
-        search = self._search(normalise(project), no_binary, emit)
+        search = self._search(canonicalize_name(project), no_binary, emit)
         files = search.best_first(
             specifier, prefer_binary=prefer_binary, as_of=as_of, hashes=hashes
         )
@@ -129,7 +132,9 @@ class Finder:
         hashes: Collection[str] = (),
     ) -> BuildFailure:
         """The explanation for when `candidates` gives nothing."""
-        return self._explain(self._search(normalise(project), no_binary, ignore), specifier, hashes)
+        return self._explain(
+            self._search(canonicalize_name(project), no_binary, ignore), specifier, hashes
+        )
 
     def direct(self, project: str, url: str) -> Candidate:
         """The file of a `name @ url` requirement. It is fetched if its name gives no version."""

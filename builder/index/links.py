@@ -10,7 +10,7 @@ from packaging.version import Version
 from builder.index.fetcher import HASH_NAMES
 from builder.index.filenames import WHEEL, version_in
 from builder.index.urls import filename_of, shown
-from builder.text import printable
+from builder.util.text import printable
 
 
 class Link(msgspec.Struct, frozen=True, kw_only=True, gc=False):

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from packaging.utils import canonicalize_name
+
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Warned
 from builder.index.background import Job
 from builder.index.fetcher import Fetcher
-from builder.index.filenames import is_archive, normalise
+from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.locations import Location
 from builder.index.pages import ProjectPage, parse_page
@@ -153,4 +155,4 @@ def links_for(project: str, listing: Listing) -> Sequence[Link]:
     links = listing.page.links
     if listing.location.index:
         return links
-    return [link for link in links if normalise(link.filename).startswith(f"{project}-")]
+    return [link for link in links if canonicalize_name(link.filename).startswith(f"{project}-")]

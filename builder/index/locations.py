@@ -5,10 +5,11 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from builder import settings as defaults
 from builder.errors import UsageError
 from builder.index.fetcher import Fetcher
-from builder.index.filenames import normalise
 from builder.index.urls import is_local, is_remote, origin_of, shown, url_of
 from builder.settings import Settings
 
@@ -64,7 +65,7 @@ class Locations:
                 f"--package-index: {shown(text)} is not NAME=URL.",
                 hint="Write it as acme-core=https://index.example/simple.",
             )
-        return normalise(name), self._checked(url, "--package-index")
+        return canonicalize_name(name), self._checked(url, "--package-index")
 
     def _checked(self, text: str, flag: str) -> str:
         url = self._fetcher.credentials.take(text.strip())

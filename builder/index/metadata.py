@@ -3,15 +3,17 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from email.parser import HeaderParser
 from pathlib import Path
 from typing import IO
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.events import Emit, ignore
-from builder.index.archives import (
+from builder.index.fetcher import Fetcher
+from builder.index.filenames import parse_requirement, parse_version
+from builder.util.archives import (
     ARCHIVE_ERRORS,
     TooManyMembers,
     is_zip,
@@ -19,11 +21,13 @@ from builder.index.archives import (
     open_member,
     tar_members,
 )
-from builder.index.fetcher import Fetcher
-from builder.index.filenames import normalise, parse_requirement, parse_version
-from builder.text import format_size, printable, without_credentials
-
-MAX_METADATA_SIZE = 16 * 10**6
+from builder.util.metadata import (
+    MAX_METADATA_SIZE,
+    dist_info_folders,
+    parse_headers,
+    without_description,
+)
+from builder.util.text import format_size, printable, without_credentials
 
 _MOST_MEMBERS_SEARCHED = 50_000
 _MOST_BYTES_SEARCHED = 500 * 10**6
@@ -58,11 +62,10 @@ def metadata_beside(
 def metadata_of_wheel(path: Path, project: str, max_members: int) -> Metadata:
     try:
         with path.open("rb") as packed, list_zip(packed, max_members) as wheel:
-            tops = {name.partition("/")[0] for name in wheel.namelist()}
-            folders = [top for top in tops if top.endswith(".dist-info")]
+            folders = dist_info_folders(wheel.namelist())
             if len(folders) != 1:
                 raise BadMetadata(f"it has {len(folders)} .dist-info folders")
-            if not normalise(folders[0]).startswith(f"{project}-"):
+            if not canonicalize_name(folders[0]).startswith(f"{project}-"):
                 raise BadMetadata(f"its folder {printable(folders[0])[:200]} is another project's")
             with open_member(wheel, f"{folders[0]}/METADATA") as file:
                 return _parse(file, built=True)
@@ -98,12 +101,10 @@ def _is_pkg_info(name: str) -> bool:
 
 
 def _parse(file: IO[bytes], *, built: bool) -> Metadata:
-    data = file.read(MAX_METADATA_SIZE + 1)
-    # What follows the headers is the description: most of the file, and of no use here.
-    head = re.split(rb"\r?\n\r?\n", data, maxsplit=1)[0]
+    head = without_description(file.read(MAX_METADATA_SIZE + 1))
     if len(head) > MAX_METADATA_SIZE:
         raise BadMetadata(f"its metadata is over the limit of {format_size(MAX_METADATA_SIZE)}")
-    headers = HeaderParser().parsestr(head.decode("utf-8-sig", "replace"))
+    headers = parse_headers(head)
 
     def values(field: str) -> list[str]:
         return [" ".join(str(value).split()) for value in headers.get_all(field, [])]
@@ -121,11 +122,11 @@ def _parse(file: IO[bytes], *, built: bool) -> Metadata:
     is_binding = format_version >= Version("2.2")
     is_known = built or (is_binding and dynamic.isdisjoint(("requires-dist", "provides-extra")))
     return Metadata(
-        name=normalise(value("Name")),
+        name=canonicalize_name(value("Name")),
         version=version,
         requires_python=value("Requires-Python") or None,
         requirements=tuple(map(_requirement, values("Requires-Dist"))) if is_known else None,
-        extras=frozenset(map(normalise, values("Provides-Extra"))),
+        extras=frozenset(map(canonicalize_name, values("Provides-Extra"))),
     )
 
 

@@ -11,7 +11,7 @@ from typing import Self
 from builder.errors import UsageError
 from builder.index.urls import origin_of
 from builder.settings import Settings
-from builder.text import decode
+from builder.util.text import decode
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 

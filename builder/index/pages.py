@@ -13,7 +13,7 @@ from builder.index.fetcher import HASH_NAMES, Page
 from builder.index.filenames import is_archive
 from builder.index.links import Link, hashes_in
 from builder.index.urls import filename_of, shown
-from builder.text import printable
+from builder.util.text import printable
 
 _JSON_TYPES = ("application/vnd.pypi.simple.v1+json", "application/json")
 _HTML_TYPES = ("application/vnd.pypi.simple.v1+html", "text/html", "application/xhtml+xml")

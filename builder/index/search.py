@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from builder.index.checks import File, LinkChecker, Skip, python_fits
 from builder.index.links import Link
+from builder.index.pins import is_exact
 from builder.index.urls import is_local
 from builder.platforms import Platform
 from builder.settings import Settings
@@ -113,14 +114,6 @@ class Search:
             if (date := link.uploaded) and (version := link.version(self.project)):
                 dates[version] = min(date, dates.get(version, date))
         return dates
-
-
-def is_exact(specifier: SpecifierSet) -> bool:
-    """Whether it pins one version."""
-    return any(
-        clause.operator == "===" or (clause.operator == "==" and not clause.version.endswith("*"))
-        for clause in specifier
-    )
 
 
 def may_have_hash(link: Link, allowed: Collection[str]) -> bool:

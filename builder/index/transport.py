@@ -18,7 +18,7 @@ from builder.events import Emit, Retrying
 from builder.index.credentials import Credentials
 from builder.index.network import Network
 from builder.index.urls import anonymous, is_remote, origin_of, shown
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 from builder.version import __version__
 
 # httpx loads its own command line where it can, and with it rich and pygments: over half its time.

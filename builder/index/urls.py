@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 
 Origin = tuple[str, str, int | None]
 

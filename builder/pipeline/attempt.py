@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from email.message import Message
-from email.parser import BytesHeaderParser
 from pathlib import Path
 from typing import Protocol
 
@@ -14,7 +13,6 @@ from packaging.requirements import Requirement
 from builder import events
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
-from builder.files import open_untrusted
 from builder.index.fetcher import Fetcher
 from builder.pipeline import sdist
 from builder.pipeline.diagnosis import unfolded
@@ -34,7 +32,9 @@ from builder.records.recipe import Recipe
 from builder.settings import Settings
 from builder.targets.configure import VENV
 from builder.targets.roots import Roots
-from builder.wheels.archive import MAX_METADATA_SIZE, check_tags, open_wheel
+from builder.util.files import open_untrusted
+from builder.util.metadata import MAX_METADATA_SIZE, parse_headers
+from builder.wheels.archive import check_tags, open_wheel
 from builder.wheels.rewrite import rewrite
 
 _KEPT_LINES = 5000
@@ -184,7 +184,7 @@ class Attempt:
                 limit=MAX_METADATA_SIZE,
                 cause=Cause.BUILD_ERROR,
             ) as file:
-                headers = BytesHeaderParser().parsebytes(file.read(MAX_METADATA_SIZE))
+                headers = parse_headers(file.read(MAX_METADATA_SIZE))
             self._identify(headers)
             self._emit(events.SourceIdentified(SOURCE, str(self.version), self.release.shown))
         return dist_info

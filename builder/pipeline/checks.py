@@ -20,7 +20,7 @@ from builder.sandbox.protocol import GUEST_CODE, Command, Mount, Sandbox
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.targets.configure import BUILD, owners
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 from builder.wheels.archive import WheelArchive, open_wheel, unpack
 from builder.wheels.inspection import Inspection, compiled_modules, inspect
 

@@ -8,12 +8,12 @@ from pathlib import Path
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause, UsageError, is_disk_full
 from builder.events import Emit, Event
-from builder.files import atomic_copy, atomic_write
 from builder.pipeline.results import Outcome
 from builder.piplog.writer import LogWriter
 from builder.records.model import Record
 from builder.records.storage import encode_record
 from builder.settings import Settings
+from builder.util.files import atomic_copy, atomic_write
 
 
 @dataclass(frozen=True)

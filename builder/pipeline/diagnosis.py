@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from builder.errors import BuildFailure, Cause
-from builder.text import without_credentials
+from builder.util.text import without_credentials
 
 _URL = re.compile(r"\b(?:https?|ftp|git|ssh)://[^\s'\"<>`]*[^\s'\"<>`.,;:)\]]")
 _HOST = re.compile(r"host='([\w.-]+)', port=(\d+)\): Max retries exceeded with url: (\S+)")

@@ -10,13 +10,13 @@ from pathlib import Path
 from builder.cache.store import digest
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Installed, Installing, ScriptsInstalled
-from builder.files import walk
 from builder.pipeline.sdist import EARLIEST
 from builder.records.model import BuildRequirement
 from builder.settings import Settings
 from builder.targets.configure import VENV
 from builder.targets.roots import Root, Roots
-from builder.trees import link_tree, make_folder, put_file
+from builder.util.files import walk
+from builder.util.trees import link_tree, make_folder, put_file
 from builder.wheels.archive import open_wheel
 
 PYTHON = f"{VENV}/bin/python"

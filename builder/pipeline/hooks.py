@@ -14,11 +14,11 @@ from build import BuildBackendException, BuildException, ProjectBuilder, TypoWar
 from packaging.requirements import Requirement
 
 from builder.errors import BuilderError, BuildFailure, Cause
-from builder.files import open_untrusted
 from builder.index.filenames import parse_requirement
 from builder.sandbox.protocol import Command, OnOutput, Sandbox
 from builder.targets.configure import BUILD, HOOKS
-from builder.text import printable_lines
+from builder.util.files import open_untrusted
+from builder.util.text import printable_lines
 
 T = TypeVar("T")
 

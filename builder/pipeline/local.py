@@ -7,7 +7,6 @@ import tarfile
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
-from email.parser import HeaderParser
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
@@ -15,7 +14,8 @@ from packaging.version import Version
 
 from builder.errors import UsageError
 from builder.pipeline.sdist import EARLIEST
-from builder.userfiles import read_text
+from builder.util.metadata import parse_headers
+from builder.util.userfiles import read_text
 
 _LEFT_OUT = {"__pycache__", ".hg", ".svn", ".tox", ".nox", ".mypy_cache", ".pytest_cache"}
 _LEFT_OUT_AT_TOP = {"dist", "wheelhouse", ".ruff_cache", ".hypothesis"}
@@ -70,7 +70,7 @@ def guess_identity(path: Path) -> tuple[str, Version | None]:
     match = re.fullmatch(r"(.+?)-(\d.*)", stem)
     name, version = match.groups() if match else (stem, "")
     if (path / "PKG-INFO").is_file():
-        headers = HeaderParser().parsestr(read_text(path / "PKG-INFO"))
+        headers = parse_headers(read_text(path / "PKG-INFO").encode())
         name, version = headers.get("Name", name), headers.get("Version", version)
     if (path / "pyproject.toml").is_file():
         with suppress(ValueError, AttributeError, RecursionError):

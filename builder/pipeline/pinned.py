@@ -6,12 +6,12 @@ from pathlib import Path
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, Warned
-from builder.files import sha256_of
 from builder.index.fetcher import Fetcher
 from builder.records.model import Record
 from builder.records.storage import with_nested
 from builder.settings import Settings
 from builder.targets.debs import Debs
+from builder.util.files import sha256_of
 
 _GONE = (Cause.NOT_FOUND, Cause.INDEX_UNAVAILABLE, Cause.HASH_MISMATCH)
 

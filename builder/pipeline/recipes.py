@@ -17,7 +17,7 @@ from builder.errors import UsageError
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings, parse_moment
-from builder.userfiles import Size, config_dir, convert, read_text, read_toml, shipped_dir
+from builder.util.userfiles import Size, config_dir, convert, read_text, read_toml, shipped_dir
 
 
 class _Scope(msgspec.Struct, kw_only=True):

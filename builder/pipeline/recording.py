@@ -17,11 +17,11 @@ from builder.pipeline.results import Outcome
 from builder.pipeline.rust.toolchain import RUST_TOOLS
 from builder.pipeline.trials import Trial
 from builder.pipeline.workshop import Workshop
+from builder.records.digest import inputs_digest
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Failure, Host, Record, Repair, Wheel
 from builder.records.recipe import Recipe
-from builder.records.storage import inputs_digest
-from builder.text import without_credentials
+from builder.util.text import without_credentials
 from builder.version import __version__
 
 

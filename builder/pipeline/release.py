@@ -8,6 +8,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.index.candidate import Candidate
+from builder.index.pins import pinned_version
 from builder.records.model import Source
 from builder.records.recipe import Recipe
 
@@ -28,23 +29,12 @@ class Release:
     """What the source needs by its nature."""
 
 
-def pinned_version(requirement: Requirement) -> Version | None:
-    """The one version that `==` or `===` allows."""
-    for clause in requirement.specifier:
-        if clause.operator in ("==", "==="):
-            try:
-                return Version(clause.version)
-            except ValueError:
-                continue
-    return None
-
-
 def expected_identity(spec: Spec | Candidate) -> tuple[str, Version | None]:
     """What can be said of a spec without asking an index."""
     if isinstance(spec, Candidate):
         return spec.name, spec.version
     if isinstance(spec, Requirement):
-        return canonicalize_name(spec.name), pinned_version(spec)
+        return canonicalize_name(spec.name), pinned_version(spec.specifier)
     from builder.pipeline.local import guess_identity
 
     return guess_identity(spec.resolve())

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from builder.cache.store import Cache, digest
 from builder.events import Emit, Succeeded, Warned, WheelReused
+from builder.records.digest import platform_inputs
 from builder.records.model import Record
 from builder.records.recipe import Recipe
 from builder.settings import Settings
@@ -41,7 +42,7 @@ def request_key(
     lock = stored_lock(cache, target)
     packages = [package.sha256 for package in lock.packages] if lock else None
     options = [getattr(settings, name) for name in _BEARING_ON_THE_RESULT]
-    return digest(subject, target.name, target.platform, packages, recipe, options)
+    return digest(subject, target.name, platform_inputs(target.platform), packages, recipe, options)
 
 
 class Results:

@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Literal
 
 from builder.errors import BuildFailure, Cause
-from builder.files import walk
-from builder.index.archives import (
+from builder.settings import Settings
+from builder.util.archives import (
     ARCHIVE_ERRORS,
     Opener,
     TooManyMembers,
@@ -23,9 +23,9 @@ from builder.index.archives import (
     open_member,
     tar_members,
 )
-from builder.settings import Settings
-from builder.text import format_size
-from builder.trees import make_folder
+from builder.util.files import walk
+from builder.util.text import format_size
+from builder.util.trees import make_folder
 
 EARLIEST = calendar.timegm((1980, 1, 2, 0, 0, 0))
 """Zip files, and so many build backends, cannot hold an earlier time."""

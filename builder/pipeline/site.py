@@ -16,7 +16,7 @@ from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.roots import Roots
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 
 # What nearly every backend imports, most widely used first.
 _PRELOAD = (

@@ -18,7 +18,8 @@ from builder.sandbox.protocol import Command, Limits, Mount, OnOutput, Sandbox, 
 from builder.targets.configure import BUILD, HOOKS, VENV, gcc_specs, specs_path
 from builder.targets.locks import RUST_COMPILERS
 from builder.targets.prepared import Prepared
-from builder.trees import make_folder, put_file, vacate
+from builder.util.memory import MEMORY_PER_JOB
+from builder.util.trees import make_folder, put_file, vacate
 
 # How build systems that are safe to run in parallel are told to. Plain make often is not.
 JOB_VARIABLES = (
@@ -26,7 +27,6 @@ JOB_VARIABLES = (
     *("MAX_CONCURRENCY", "MAX_JOBS", "NPY_NUM_BUILD_JOBS"),
 )
 EPOCH = "SOURCE_DATE_EPOCH"
-_MEMORY_PER_JOB = 10**9
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def stage(
     ]
     if recipe.rust:
         mounts += toolchain.mounts(root, folder, host_speed=setup.host_speed_rust)
-    jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // _MEMORY_PER_JOB))
+    jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // MEMORY_PER_JOB))
     cpuinfo = root.platform.cpuinfo + (recipe.cpuinfo or "")
     return guest_view(
         root.path,

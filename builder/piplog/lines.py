@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import itertools
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -12,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from builder.errors import UsageError
-from builder.text import format_size, marked_encoding, printable
+from builder.util.text import format_size, printable
 
 MAX_LOG_SIZE = 10**9
 
@@ -91,9 +92,7 @@ def _text_chunks(path: Path) -> Iterator[str]:
         size += len(data)
         if size > MAX_LOG_SIZE:
             raise UsageError(f"{path} holds more than {format_size(MAX_LOG_SIZE)} of text.")
-        decoder = decoder or codecs.getincrementaldecoder(marked_encoding(data) or "utf-8")(
-            "replace"
-        )
+        decoder = decoder or codecs.getincrementaldecoder(json.detect_encoding(data))("replace")
         yield decoder.decode(data).replace("\r", "\n").replace("\xa0", " ")
 
 

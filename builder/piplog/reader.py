@@ -15,7 +15,7 @@ from builder.piplog.lines import Line, read_lines
 from builder.piplog.steps import INSTALLS, Step
 from builder.piplog.transcript import LoggedWheel, Package, Transcript
 from builder.records.model import Failure
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 
 _SHOWN_LINES = 10
 _RUN_BEGINS = re.compile(

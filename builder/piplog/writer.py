@@ -7,7 +7,7 @@ from datetime import datetime
 
 from builder import events as e
 from builder.events import Phase
-from builder.text import format_size, printable, without_credentials
+from builder.util.text import format_size, printable, without_credentials
 
 _STEPS = {
     Phase.BUILD_DEPENDENCIES: "Installing build dependencies",

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from builder.cache.store import Cache
 from builder.errors import UsageError
-from builder.files import atomic_write
-from builder.index.archives import ARCHIVE_ERRORS, tar_members
 from builder.records.model import Record
 from builder.records.storage import LARGEST_RECORD, encode_record, parse_record
+from builder.util.archives import ARCHIVE_ERRORS, tar_members
+from builder.util.files import atomic_write
 
 _RECORD = "record.json"
 _FILES = "files/"

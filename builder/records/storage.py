@@ -1,32 +1,15 @@
-"""Records as JSON, and the digest that ties a record to its inputs."""
+"""Records as JSON files."""
 
 from pathlib import Path
 
 import msgspec
 
-from builder.cache.store import digest
 from builder.errors import UsageError
+from builder.records.digest import inputs_digest
 from builder.records.model import SCHEMA, Record
-from builder.text import decode
+from builder.util.text import decode
 
 LARGEST_RECORD = 200 * 10**6
-
-
-def inputs_digest(record: Record) -> str | None:
-    """One hash over all that decides the wheel's bytes. None without a source."""
-    if record.source is None:
-        return None
-    return digest(
-        record.source.sha256,
-        [(r.name, r.version, r.stage, r.sha256) for r in record.build_requirements],
-        [(p.name, p.version, p.sha256) for p in record.debian_packages],
-        [(crate.name, crate.version, crate.sha256) for crate in record.crates],
-        [p.sha256 for p in record.host.tool_packages if record.host_speed_rust],
-        record.platform,
-        record.recipe,
-        record.environment,
-        record.allow_network,
-    )
 
 
 def encode_record(record: Record) -> bytes:

@@ -24,7 +24,7 @@ from builder.index.metadata import (
 from builder.index.urls import is_local, is_remote
 from builder.resolve.failures import concerning
 from builder.resolve.resolved import Resolved
-from builder.text import printable
+from builder.util.text import printable
 
 _DOWNLOADS_AT_ONCE = 8
 MOST_TRIAL_BUILDS = 3

@@ -9,9 +9,10 @@ from pathlib import Path
 from packaging.markers import Marker
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 
 from builder.errors import UsageError
-from builder.index.filenames import normalise, parse_requirement
+from builder.index.filenames import parse_requirement
 from builder.index.urls import is_local, shown
 from builder.platforms import Platform
 from builder.resolve.spec import looks_like_path, parse_spec
@@ -111,7 +112,7 @@ class RequirementsFile:
         allowed: dict[str, tuple[str, ...]] = {}
         for entry in (*self.requirements, *self.constraint_entries):
             if entry.hashes and isinstance(entry.spec, Requirement) and entry.applies(platform):
-                name = normalise(entry.spec.name)
+                name = canonicalize_name(entry.spec.name)
                 allowed[name] = tuple(h for h in entry.hashes if h in allowed.get(name, (h,)))
                 if not allowed[name]:
                     raise UsageError(

@@ -10,6 +10,7 @@ from typing import Any
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 from resolvelib import AbstractProvider
 from resolvelib.structs import Matches, RequirementInformation
@@ -18,9 +19,8 @@ from builder.errors import BuildFailure, Cause
 from builder.events import Collecting, Emit
 from builder.index.background import Job
 from builder.index.candidate import Candidate
-from builder.index.filenames import normalise
 from builder.index.finder import Finder, combined_specifier
-from builder.index.search import is_exact
+from builder.index.pins import is_exact
 from builder.index.urls import anonymous, shown
 from builder.resolve.distributions import Distributions
 from builder.resolve.failures import concerning
@@ -189,12 +189,12 @@ class Provider(AbstractProvider[Need, Choice, Key]):
         needs = []
         by_project: dict[str, list[Requirement]] = {}
         for requirement in requirements:
-            project = normalise(requirement.name)
+            project: str = canonicalize_name(requirement.name)
             if project in self._policy.provided:
                 continue
             by_project.setdefault(project, []).append(requirement)
             needs.append(Need((project, ()), requirement, chain))
-            if extras := tuple(sorted(set(map(normalise, requirement.extras)))):
+            if extras := tuple(sorted(set(map(canonicalize_name, requirement.extras)))):
                 needs.append(Need((project, extras), requirement, chain))
         for project, wishes in by_project.items():
             self._get_ahead(project, [*wishes, *self._policy.constraints.get(project, ())])

@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from builder.errors import UsageError, did_you_mean
 from builder.index.urls import is_local, path_of, shown
 from builder.resolve.entries import Entry, RequirementsFile, located, parse_entry
-from builder.userfiles import read_text
+from builder.util.userfiles import read_text
 
 __all__ = ["Entry", "RequirementsFile", "read_constraints", "read_requirements"]
 

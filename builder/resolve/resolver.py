@@ -5,12 +5,12 @@ from datetime import datetime
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from builder.errors import BuildFailure, Cause
 from builder.events import DirectoryCreated, Emit, Event, Warned, ignore
 from builder.index.candidate import Candidate
-from builder.index.filenames import normalise
 from builder.index.finder import Finder
 from builder.index.metadata import Metadata
 from builder.index.urls import is_local, shown
@@ -61,11 +61,11 @@ def resolve(
     policy = Policy(
         constraints=_by_project(filter(finder.applies, constraints)),
         installed={each.candidate.name: each.candidate for each in installed},
-        provided=frozenset(map(normalise, provided)),
+        provided=frozenset(map(canonicalize_name, provided)),
         as_of=as_of,
         prefer_binary=prefer_binary,
         no_binary=no_binary,
-        hashes={normalise(name): allowed for name, allowed in hashes.items()},
+        hashes={canonicalize_name(name): allowed for name, allowed in hashes.items()},
         require_hashes=require_hashes,
     )
     distributions = Distributions(finder, build, installed, policy.hashes, reject, presume, report)
@@ -113,7 +113,7 @@ def _refuse_local_files(requirements: Iterable[Requirement]) -> None:
 def _by_project(requirements: Iterable[Requirement]) -> dict[str, list[Requirement]]:
     groups: dict[str, list[Requirement]] = {}
     for requirement in requirements:
-        groups.setdefault(normalise(requirement.name), []).append(requirement)
+        groups.setdefault(canonicalize_name(requirement.name), []).append(requirement)
     return groups
 
 

@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from packaging.markers import Marker
+from packaging.utils import canonicalize_name
 
 from builder.errors import UsageError
 from builder.index.fetcher import HASH_NAMES
-from builder.index.filenames import normalise, version_in
+from builder.index.filenames import version_in
 from builder.index.urls import filename_of, is_local, path_of, shown, url_of
 from builder.resolve.entries import RequirementsFile, located, parse_entry
-from builder.userfiles import read_toml
+from builder.util.userfiles import read_toml
 
 if TYPE_CHECKING:
     from packaging.pylock import Package
@@ -63,7 +64,7 @@ def _from_lock(path: Path, data: Mapping[str, Any]) -> RequirementsFile:
         requires_python=lock.requires_python,
         environments=list(lock.environments or ()),
     )
-    groups = set(map(normalise, lock.default_groups or ()))
+    groups = set(map(canonicalize_name, lock.default_groups or ()))
     places: dict[str, None] = {}
     for position, package in enumerate(lock.packages):
         marker = package.marker and _without_groups(package.marker, groups)
@@ -132,7 +133,7 @@ def _without_groups(marker: Marker, groups: Collection[str]) -> str:
     """Settle what only a lock's markers can ask: no extras, and the default groups."""
 
     def settle(match: re.Match[str]) -> str:
-        is_member = match[3] == "dependency_groups" and normalise(match[1]) in groups
+        is_member = match[3] == "dependency_groups" and canonicalize_name(match[1]) in groups
         return 'os_name != ""' if is_member == (match[2] == "in") else 'os_name == ""'
 
     return _MEMBERSHIP.sub(settle, str(marker))

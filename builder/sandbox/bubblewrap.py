@@ -18,7 +18,7 @@ from builder.sandbox.emulation import (
 )
 from builder.sandbox.processes import descendants, kill
 from builder.sandbox.protocol import USER_ID, SandboxSpec, Started
-from builder.text import printable_lines
+from builder.util.text import printable_lines
 
 _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL"),

@@ -23,8 +23,8 @@ from builder.sandbox import processes
 from builder.sandbox.emulation import emulator_for, missing_program, qemu_environment
 from builder.sandbox.protocol import Mount, SandboxSpec, Started
 from builder.sandbox.session import run_tool
-from builder.text import printable_lines
-from builder.trees import make_folder
+from builder.util.text import printable_lines
+from builder.util.trees import make_folder
 
 _ISOLATION = (
     *("--read-only", "--cap-drop=all", "--ipc=private", "--workdir=/"),

@@ -12,7 +12,7 @@ from builder.platforms import Platform
 from builder.sandbox.container import ContainerEngine
 from builder.sandbox.emulation import INSTALL_HANDLER
 from builder.sandbox.protocol import USER_ID, Mount, SandboxSpec
-from builder.trees import put_file
+from builder.util.trees import put_file
 
 _IMAGE = "localhost/builder-skeleton"
 # The client fills these from ~/.docker/config.json, passwords and all, unless they are given.

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from builder.platforms import Platform
 from builder.sandbox.protocol import GUEST_CODE, HOME, USER, Mount, SandboxSpec
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 
 GUEST_SOURCES = Path(__file__).parent / "guest"
 CA_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"

@@ -18,7 +18,7 @@ from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
 from builder.sandbox import processes
 from builder.sandbox.protocol import SandboxSpec, Started
-from builder.trees import make_folder, put_file
+from builder.util.trees import make_folder, put_file
 
 # Programs look here by themselves, so the machine's own stay in use.
 _SYSTEM = ("/dev/", "/etc/", "/proc/", "/sys/", "/tmp/", "/usr/", "/var/")

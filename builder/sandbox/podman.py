@@ -11,7 +11,7 @@ from builder.platforms import Platform
 from builder.sandbox.container import ContainerEngine, comma_separated
 from builder.sandbox.emulation import explain_namespaces
 from builder.sandbox.protocol import USER_ID, SandboxSpec
-from builder.trees import make_folder, put_file
+from builder.util.trees import make_folder, put_file
 
 _NOBODY = 65534
 # Podman's own additions, from its defaults and from containers.conf.

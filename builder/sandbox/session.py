@@ -23,7 +23,7 @@ from builder.sandbox.protocol import (
     Started,
 )
 from builder.sandbox.watch import Watch
-from builder.text import printable_lines
+from builder.util.text import printable_lines
 
 _LONGEST_LINE = 1 << 16
 _TICK_MS = 100

@@ -1,29 +1,20 @@
 """Holds a sandbox to its limits by looking at /proc, which needs no cgroup and no privilege."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from builder.errors import BuildFailure, Cause
-from builder.files import disk_usage, require_room
-from builder.sandbox.processes import PAGE, Process, descendants
+from builder.sandbox.processes import Process, descendants
 from builder.sandbox.protocol import Limits
 from builder.settings import Settings
-from builder.text import format_size
+from builder.util.files import disk_usage, require_room
+from builder.util.memory import machine_memory
+from builder.util.text import format_size
 
 _DEFAULT_SECONDS = 6 * 3600
 _LOG_LINE_OVERHEAD = 27
-
-
-def machine_memory() -> int:
-    """The machine's memory, or our cgroup's share of it."""
-    sizes = [PAGE * os.sysconf("SC_PHYS_PAGES")]
-    for file in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            sizes.append(int(Path("/sys/fs/cgroup", file).read_text()))
-    return min(sizes)
 
 
 def limits_for(

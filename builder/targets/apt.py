@@ -15,7 +15,7 @@ from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
 from builder.targets.definition import AptSource
-from builder.text import printable_lines, without_credentials
+from builder.util.text import printable_lines, without_credentials
 
 ESSENTIAL = "?essential"
 

@@ -15,7 +15,7 @@ from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 
 _UNREAD = tuple(f"usr/share/{name}/" for name in ("doc", "man", "info", "locale", "lintian"))
 _CONCURRENT_DOWNLOADS = 6

@@ -9,7 +9,7 @@ from msgspec import Meta
 from builder.errors import UsageError, did_you_mean
 from builder.platforms import Platform, Word
 from builder.records.recipe import PackageName
-from builder.userfiles import config_dir, convert, read_toml, shipped_dir
+from builder.util.userfiles import config_dir, convert, read_toml, shipped_dir
 
 
 class AptSource(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -10,12 +10,12 @@ import msgspec
 
 from builder.cache.store import digest
 from builder.events import Emit, Progress
-from builder.files import sha256_of
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, VENDOR, gcc_specs
 from builder.targets.roots import Lock, Root, Roots, lock_digest
-from builder.trees import put_file, resolve_inside
+from builder.util.files import sha256_of
+from builder.util.trees import put_file, resolve_inside
 
 _SAMPLES = Path(__file__).parent / "samples"
 _SHIMS = Path(__file__).parent / "shims"

@@ -9,8 +9,8 @@ import re
 from pathlib import Path
 
 from builder.errors import BuildFailure, Cause
-from builder.files import walk
-from builder.trees import put_file, resolve_inside
+from builder.util.files import walk
+from builder.util.trees import put_file, resolve_inside
 
 _LOADER = re.compile(rb"/lib(?:64)?/(ld-linux[\w.-]*\.so\.\d|ld64\.so\.\d)\0")
 _HEADER_SIZE = 4096

@@ -18,7 +18,7 @@ from builder.targets.configure import BUILD, HOST_TOOLS, VENDOR
 from builder.targets.debs import Debs
 from builder.targets.locks import NARROW_HOST
 from builder.targets.relocate import relocate
-from builder.trees import link_tree, put_file, resolve_inside
+from builder.util.trees import link_tree, put_file, resolve_inside
 
 Lock = tuple[DebianPackage, ...]
 

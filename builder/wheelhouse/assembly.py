@@ -3,17 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from builder.errors import BuildFailure
 from builder.events import Emit, Warned, ignore
-from builder.files import atomic_copy
-from builder.index.filenames import normalise
+from builder.index.pins import pinned_version
 from builder.pipeline.api import Run
 from builder.pipeline.delivery import Result, deliver, writing_output
 from builder.pipeline.recipes import recipe_for
 from builder.pipeline.recording import conclude
-from builder.pipeline.release import pinned_version
 from builder.pipeline.results import Outcome
 from builder.pipeline.trials import Trial
 from builder.records.journal import Journal
@@ -21,6 +19,7 @@ from builder.records.model import BuildWarning, Wheel
 from builder.records.recipe import Recipe
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
+from builder.util.files import atomic_copy
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.imports import check_imports
 from builder.wheelhouse.lockfile import write_lock, write_pins
@@ -94,9 +93,10 @@ def _warn(house: Wheelhouse, member: Member | None, warning: BuildWarning, emit:
 def _record_unresolved(failure: ProjectFailure, request: Request, run: Run) -> Result:
     """A project that never came to be built leaves a log and a record like any other failure."""
     pins = (
-        pinned_version(entry.spec)
+        pinned_version(entry.spec.specifier)
         for entry in request.entries
-        if isinstance(entry.spec, Requirement) and normalise(entry.spec.name) == failure.project
+        if isinstance(entry.spec, Requirement)
+        and canonicalize_name(entry.spec.name) == failure.project
     )
     identity = failure.project, next(filter(None, pins), None)
     own = BuildFailure(failure.own_cause, failure.message, hint=failure.hint, lines=failure.lines)

@@ -1,13 +1,11 @@
 """Builds that run side by side, within the machine's cores and memory."""
 
-import re
 import threading
 import time
 from bisect import insort
 from collections.abc import Collection
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self, TextIO
 
@@ -17,11 +15,10 @@ from builder.index.candidate import Candidate
 from builder.pipeline.api import Run
 from builder.pipeline.delivery import Result, writing_output
 from builder.pipeline.release import Spec
-from builder.sandbox.watch import machine_memory
 from builder.settings import Settings
+from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.wheelhouse.model import Member, Observer
 
-_MEMORY_PER_CORE = 10**9
 # Sandboxes end well within this. A thread that waits for a silent server is left behind.
 _GRACE = 2.0
 
@@ -57,8 +54,8 @@ class Capacity:
     def of(cls, settings: Settings, memory: int) -> "Capacity":
         """A gigabyte for each core, or for each build what --memory allows it."""
         budget = memory * 4 // 5
-        cores = max(1, min(settings.job_count, budget // _MEMORY_PER_CORE))
-        return cls(cores, max(1, min(cores, budget // (settings.memory or _MEMORY_PER_CORE))))
+        cores = max(1, min(settings.job_count, budget // MEMORY_PER_JOB))
+        return cls(cores, max(1, min(cores, budget // (settings.memory or MEMORY_PER_JOB))))
 
 
 class Builds:
@@ -136,7 +133,7 @@ class Builds:
             len(running) < self._capacity.builds
             and sum(other.cores for other in running) < self._capacity.cores
             and not any(each.alone for each in (build, *running))
-            and _available_memory() >= _MEMORY_PER_CORE
+            and available_memory() >= MEMORY_PER_JOB
         )
 
     def _work(self, build: Build) -> None:
@@ -180,10 +177,3 @@ class Builds:
         may_help = build.had_company and not (build.alone or self._run.settings.memory)
         is_wanted = not build.cancel.is_set()
         return bool(failure and failure.cause is Cause.OUT_OF_MEMORY and may_help and is_wanted)
-
-
-def _available_memory() -> int:
-    with suppress(OSError):
-        if match := re.search(r"MemAvailable: *(\d+)", Path("/proc/meminfo").read_text()):
-            return int(match[1]) * 1024
-    return machine_memory()

@@ -18,9 +18,10 @@ from builder.records.model import BuildRequirement, BuildWarning
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Mount
 from builder.sandbox.session import open_sandbox
-from builder.sandbox.watch import limits_for, machine_memory
+from builder.sandbox.watch import limits_for
 from builder.targets.configure import VENV
 from builder.targets.roots import Root
+from builder.util.memory import machine_memory
 from builder.version import __version__
 from builder.wheelhouse.builds import Capacity
 from builder.wheelhouse.model import Member, Wheelhouse

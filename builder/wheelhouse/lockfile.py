@@ -9,7 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
-from builder.files import atomic_write
+from builder.util.files import atomic_write
 from builder.wheelhouse.model import Member, Wheelhouse
 
 _HEADER = "# Written by builder"

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from builder.errors import UsageError
-from builder.index.filenames import normalise
+from builder.index.pins import pinned_version
 from builder.index.urls import shown
-from builder.pipeline.release import pinned_version
 from builder.resolve.entries import Entry, RequirementsFile, parse_entry
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.settings import Settings
@@ -36,7 +36,7 @@ class Request:
     def hashes_of(self, entry: Entry) -> tuple[str, ...]:
         if isinstance(entry.spec, Path):
             return entry.hashes
-        return self.hashes.get(normalise(entry.spec.name), ())
+        return self.hashes.get(canonicalize_name(entry.spec.name), ())
 
     def distinct_entries(self) -> list[Entry]:
         """One for each build: a project's lines and constraints are joined, if they can agree."""
@@ -139,7 +139,7 @@ def _with_url_hash(entry: Entry) -> Entry:
 def _subject(spec: Requirement | Path) -> object:
     """The same for every spelling of one project, or of one file or folder."""
     if isinstance(spec, Requirement):
-        return normalise(spec.name)
+        return canonicalize_name(spec.name)
     status = spec.stat()
     return status.st_dev, status.st_ino
 
@@ -148,7 +148,7 @@ def _joined(first: Requirement | Path, second: Requirement | Path) -> Requiremen
     """Two specs with one subject. Nothing where they are two releases, and so two builds."""
     if isinstance(first, Path) or isinstance(second, Path):
         return first
-    releases = {each.url or pinned_version(each) for each in (first, second)} - {None}
+    releases = {each.url or pinned_version(each.specifier) for each in (first, second)} - {None}
     return _both(first, second) if len(releases) < 2 else None
 
 

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import BuildFailure
 from builder.events import Emit, Event, Progress, Warned
 from builder.index.candidate import Candidate
-from builder.index.filenames import normalise
 from builder.index.urls import url_of
 from builder.pipeline.release import expected_identity
 from builder.pipeline.workshop import Workshop
@@ -115,7 +115,7 @@ class Grower:
     def _give_up(self, outage: ProjectFailure, chosen: Collection[str]) -> None:
         message = f"Not tried, after several other projects failed like this: {outage.message}"
         failure = BuildFailure(outage.cause, message, hint=outage.hint)
-        for name in (normalise(root.name) for root in self._roots):
+        for name in (canonicalize_name(root.name) for root in self._roots):
             if name not in chosen:
                 self._unresolved.setdefault(name, ProjectFailure(name, failure))
 
@@ -180,7 +180,7 @@ class Grower:
                 candidate,
                 f"{name}=={candidate.version}" if candidate.version_known else name,
                 self._request.hashes.get(name, ()),
-                named=any(normalise(root.name) == name for root in self._roots),
+                named=any(canonicalize_name(root.name) == name for root in self._roots),
                 size=size,
             )
             self._builds.add(build)

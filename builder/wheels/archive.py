@@ -6,7 +6,6 @@ import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from email.message import Message
-from email.parser import HeaderParser
 from pathlib import Path
 from typing import BinaryIO
 
@@ -16,10 +15,9 @@ from packaging.version import Version
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
 from builder.settings import Settings
-from builder.text import format_size
+from builder.util.metadata import MAX_METADATA_SIZE, dist_info_folders, parse_headers
+from builder.util.text import format_size
 from builder.wheels.zipreader import ZipReader, bad_wheel, open_zip
-
-MAX_METADATA_SIZE = 16 * 10**6
 
 
 class WheelArchive(ZipReader):
@@ -44,8 +42,7 @@ class WheelArchive(ZipReader):
         return name.startswith(f"{self.dist_info}/")
 
     def _find_dist_info(self) -> str:
-        tops = {name.partition("/")[0] for name in self.names}
-        found = [top for top in tops if top.endswith(".dist-info")]
+        found = dist_info_folders(self.names)
         if len(found) != 1:
             raise bad_wheel(self.filename, f"it has {len(found)} .dist-info folders instead of one")
         # As in pip, the rest is not held to the version: old tools spelt it in many ways.
@@ -62,7 +59,7 @@ class WheelArchive(ZipReader):
                 self.filename, f"its {basename} is over {format_size(MAX_METADATA_SIZE)}"
             )
         with self.open(name) as file:
-            return HeaderParser().parsestr(file.read().decode("utf-8-sig", "replace"))
+            return parse_headers(file.read())
 
     def _check_identity(self) -> None:
         name, version = (self.metadata.get(key, "").strip() for key in ("Name", "Version"))

@@ -14,7 +14,7 @@ from typing import BinaryIO
 
 from builder.errors import BuildFailure
 from builder.settings import Settings
-from builder.text import printable
+from builder.util.text import printable
 from builder.wheels.inspection import ELF_MAGIC
 from builder.wheels.zipreader import ZipReader, open_zip
 

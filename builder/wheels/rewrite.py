@@ -5,7 +5,7 @@ import io
 import re
 from pathlib import Path
 
-from builder.files import atomic_write
+from builder.util.files import atomic_write
 from builder.wheels.archive import WheelArchive
 from builder.wheels.zipwriter import Written, ZipWriter
 

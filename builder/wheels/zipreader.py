@@ -13,9 +13,9 @@ from pathlib import Path
 from typing import IO, Any, BinaryIO
 
 from builder.errors import BuildFailure, Cause
-from builder.index.archives import BOUNDED_ZIP_METHODS, TooManyMembers, list_zip
 from builder.settings import Settings
-from builder.text import format_size
+from builder.util.archives import BOUNDED_ZIP_METHODS, TooManyMembers, list_zip
+from builder.util.text import format_size
 
 _LONGEST_PATH = 2048
 _LONGEST_PART = 255

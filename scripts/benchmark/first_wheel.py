@@ -15,7 +15,7 @@ from builder.sandbox.emulation import emulator_for
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
 from builder.targets import configure
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 from scripts.benchmark.peers import pip_wheel, run_or_exit
 
 # They need no further Debian packages. Between them: C, C++, configure checks, CMake and make.

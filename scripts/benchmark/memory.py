@@ -6,7 +6,7 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
-from builder.trees import make_folder
+from builder.util.trees import make_folder
 from tests.support.projects import tiny_project, tiny_sdist
 
 # getrusage would count the sandbox's processes too.

@@ -8,11 +8,11 @@ import pytest
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import ignore
-from builder.files import sha256_of
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.settings import Settings
 from builder.targets.debs import Debs
+from builder.util.files import sha256_of
 from tests.support.index import CUT
 
 DAMAGE = {

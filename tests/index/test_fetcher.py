@@ -9,9 +9,9 @@ import pytest
 
 from builder.errors import Cancelled
 from builder.events import Retrying
-from builder.files import sha256_of
 from builder.index.fetcher import Fetcher
 from builder.settings import Settings
+from builder.util.files import sha256_of
 from tests.support.dists import make_sdist
 from tests.support.index import CUT, SILENCE, STALL, Reply
 

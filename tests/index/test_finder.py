@@ -8,8 +8,8 @@ from packaging.specifiers import SpecifierSet
 from builder import settings
 from builder.errors import UsageError
 from builder.events import LinkSkipped, PageFailed, Warned
-from builder.files import sha256_of
 from builder.index import listings, locations
+from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import JSON, SILENCE, Reply
 

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from builder.userfiles import shipped_dir
+from builder.util.userfiles import shipped_dir
 from tests.support.dists import make_wheel
 from tests.support.projects import c_module, extension_sdist
 

@@ -7,7 +7,7 @@ from builder.errors import UsageError
 from builder.pipeline.recipes import recipe_for
 from builder.records.recipe import Recipe
 from builder.settings import Settings
-from builder.userfiles import shipped_dir
+from builder.util.userfiles import shipped_dir
 from tests.support.index import Reply
 
 PATCH = "--- /dev/null\n+++ b/added.txt\n@@ -0,0 +1 @@\n+patched\n"

@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from builder.errors import BuildFailure, Cause
-from builder.files import walk
 from builder.pipeline.sdist import EARLIEST, unpack
 from builder.settings import Settings
+from builder.util.files import walk
 from tests.support.dists import make_sdist
 
 FILE, LINK, HARD = tarfile.REGTYPE, tarfile.SYMTYPE, tarfile.LNKTYPE

@@ -9,8 +9,8 @@ from contextlib import suppress
 
 import pytest
 
-from builder.files import sha256_of
 from builder.piplog.reader import read_log
+from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import LoopbackIndex
 

@@ -7,10 +7,13 @@ import jsonschema
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict, replace
 
 from builder.cache.store import Cache
 from builder.errors import UsageError
+from builder.platforms import Platform
 from builder.records.archive import import_archive
+from builder.records.digest import inputs_digest
 from builder.records.storage import encode_record, parse_record, read_record
 from scripts.record_schema import schema_text
 from tests.support.projects import extension_sdist
@@ -46,6 +49,18 @@ def test_released_records_open_whole(path):
     stored = json.loads(path.read_text())
     validate(stored)
     assert _holds(json.loads(encode_record(read_record(path))), stored)
+
+
+def test_a_later_field_of_the_platform_counts_only_when_it_is_set():
+    class Later(Platform, frozen=True, kw_only=True):
+        free_threaded: bool = False
+
+    record = read_record(RELEASED[0])
+    unset, used = (
+        replace(record, platform=Later(**asdict(record.platform), free_threaded=value))
+        for value in (False, True)
+    )
+    assert inputs_digest(unset) == record.inputs_digest != inputs_digest(used)
 
 
 def _holds(now, then):

@@ -7,9 +7,9 @@ from packaging.requirements import Requirement as R
 
 from builder.errors import BuildFailure, Cause
 from builder.events import Collecting, Warned
-from builder.files import sha256_of
 from builder.index.metadata import MAX_METADATA_SIZE
 from builder.resolve.resolver import resolve
+from builder.util.files import sha256_of
 from tests.support.dists import core_metadata, make_sdist, make_wheel
 from tests.support.index import Reply
 

@@ -12,7 +12,7 @@ from builder.sandbox.podman import Podman
 from builder.sandbox.protocol import USER_ID, Mount, SandboxSpec
 from builder.sandbox.session import run_tool
 from builder.targets.definition import load_target
-from builder.trees import make_folder, put_file
+from builder.util.trees import make_folder, put_file
 from tests.support.sandboxes import path_with, view
 
 STAND_IN = """

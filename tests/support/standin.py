@@ -16,10 +16,11 @@ from types import SimpleNamespace
 import msgspec
 
 from builder.errors import Cancelled, Cause
-from builder.files import sha256_of
+from builder.records.digest import inputs_digest
 from builder.records.model import Failure, Host, Record, Source, Wheel
-from builder.records.storage import encode_record, inputs_digest, read_record
+from builder.records.storage import encode_record, read_record
 from builder.targets.definition import load_target
+from builder.util.files import sha256_of
 from tests.support.dists import make_wheel
 
 _target = cache(load_target)

@@ -11,7 +11,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from builder.userfiles import shipped_dir
+from builder.util.userfiles import shipped_dir
 
 READS_THE_BOARD = "files['board'] = open('/usr/share/board/version').read()"
 

@@ -9,7 +9,6 @@ import pytest
 
 from builder.cache.store import Cache
 from builder.errors import BuildFailure
-from builder.files import sha256_of, walk
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.settings import Settings
@@ -17,6 +16,7 @@ from builder.targets.apt import Apt
 from builder.targets.contents import Contents
 from builder.targets.debs import Debs
 from builder.targets.definition import AptSource
+from builder.util.files import sha256_of, walk
 from tests.support.index import Reply
 
 STANZA = "Package: libz-dev\nVersion: 1\nArchitecture: armhf\nFilename: pool/z.deb\nSize: 9\n"

@@ -11,8 +11,8 @@ from builder.pipeline.workshop import open_workshop
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets import hostspeed
 from builder.targets.definition import all_targets, load_target
-from builder.trees import link_tree, resolve_inside
-from builder.userfiles import shipped_dir
+from builder.util.trees import link_tree, resolve_inside
+from builder.util.userfiles import shipped_dir
 
 
 @pytest.fixture

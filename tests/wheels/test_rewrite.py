@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from installer.sources import WheelFile
 
 from builder.errors import BuildFailure
-from builder.files import sha256_of
 from builder.settings import Settings
+from builder.util.files import sha256_of
 from builder.wheels import zipwriter
 from builder.wheels.archive import open_wheel
 from builder.wheels.rewrite import rewrite

@@ -13,7 +13,7 @@ from builder.cli.options import TARGET, with_settings
 from builder.cli.report import say
 from builder.errors import BuilderError
 from builder.settings import Settings
-from builder.text import format_size
+from builder.util.text import format_size
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig

@@ -12,7 +12,7 @@ from builder.cli import options
 from builder.cli.farm import extra
 from builder.cli.report import say
 from builder.settings import Settings
-from builder.text import without_credentials
+from builder.util.text import without_credentials
 
 if TYPE_CHECKING:
     from builder.farm.orders import Change

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from io import BufferedIOBase
 from typing import NamedTuple
 
-from builder.text import printable
+from builder.util.text import printable
 
 WINDOW = 2000
 

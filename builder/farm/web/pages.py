@@ -22,7 +22,7 @@ from builder.farm.web import charts, grid, logs
 from builder.farm.web.responses import moved, project_name
 from builder.farm.web.site import Site
 from builder.records.storage import parse_record
-from builder.text import format_size, printable
+from builder.util.text import format_size, printable
 
 _ROWS = 50
 

@@ -3,7 +3,6 @@
 from urllib.parse import quote, urljoin
 
 import msgspec
-from distlib.index import DEFAULT_INDEX
 from packaging.version import Version
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -13,6 +12,7 @@ from builder.farm import catalogue
 from builder.farm.database import Row
 from builder.farm.web.responses import conditional, project_name, tagged
 from builder.farm.web.site import Site
+from builder.index.locations import default_index
 
 
 def project_json(site: Site, request: Request) -> Response:
@@ -30,7 +30,7 @@ def project_json(site: Site, request: Request) -> Response:
     document = {
         "package": name,
         "summary": project.summary,
-        "pypi_url": urljoin(DEFAULT_INDEX, f"/project/{name}"),
+        "pypi_url": urljoin(default_index(), f"/project/{name}"),
         "piwheels_url": f"{address}/project/{name}",
         "releases": {
             release.version: {

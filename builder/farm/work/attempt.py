@@ -18,7 +18,7 @@ from builder.farm.store import Shelf, Store
 from builder.pipeline import api
 from builder.pipeline.verification import Verification
 from builder.settings import Settings
-from builder.text import printable, without_credentials
+from builder.util.text import printable, without_credentials
 
 log = logging.getLogger(__name__)
 

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 import shutil
 import socket
 from dataclasses import dataclass
@@ -14,13 +13,14 @@ from builder.farm.store import locate
 from builder.sandbox.engines import choose_engine
 from builder.settings import Settings
 from builder.targets.definition import all_targets, load_target
-from builder.text import format_size
-from builder.userfiles import Size
+from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
+from builder.util.text import format_size
+from builder.util.userfiles import Size
 
 log = logging.getLogger(__name__)
 
 _CORES_A_SLOT = 2
-_MEMORY_A_SLOT = 2 * 10**9
+_MEMORY_A_SLOT = _CORES_A_SLOT * MEMORY_PER_JOB
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def plan_worker(config: FarmConfig, settings: Settings) -> Plan:
             "A worker cannot use `--engine none`: a build could read the farm's credentials.",
             hint="Run `builder doctor` to see what a sandbox needs here.",
         )
-    cores, memory = settings.job_count, _total_memory() * 4 // 5
+    cores, memory = settings.job_count, machine_memory() * 4 // 5
     fitting = min(cores // _CORES_A_SLOT, memory // (settings.memory or _MEMORY_A_SLOT))
     slots = config.slots or max(1, fitting)
     return Plan(
@@ -58,7 +58,7 @@ def shortage(config: FarmConfig, settings: Settings) -> str:
     for disk, place in (("its disk", settings.cache_dir), ("the store's disk", locate(config))):
         if isinstance(place, Path) and _free_space(place.absolute()) < config.min_free_disk:
             return f"{disk} has less than {format_size(config.min_free_disk)} free"
-    if _meminfo("MemAvailable") < config.min_free_memory:
+    if available_memory() < config.min_free_memory:
         return f"it has less than {format_size(config.min_free_memory)} of memory free"
     return ""
 
@@ -81,19 +81,3 @@ def _runnable_targets(settings: Settings) -> tuple[str, ...]:
 
 def _free_space(folder: Path) -> int:
     return shutil.disk_usage(next(path for path in (folder, *folder.parents) if path.exists())).free
-
-
-def _total_memory() -> int:
-    """The machine's memory, or the least that a cgroup around this process allows."""
-    limits = [_meminfo("MemTotal")]
-    if group := re.search(r"^0::/(.*)", Path("/proc/self/cgroup").read_text(), re.MULTILINE):
-        for folder in (Path(group[1]), *Path(group[1]).parents):
-            limit = "/sys/fs/cgroup" / folder / "memory.max"
-            if limit.exists() and (text := limit.read_text().strip()).isdigit():
-                limits.append(int(text))
-    return min(limits)
-
-
-def _meminfo(key: str) -> int:
-    lines = (line.split() for line in Path("/proc/meminfo").read_text().splitlines())
-    return next(int(words[1]) * 1024 for words in lines if words[0] == f"{key}:")

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from builder.errors import BuildFailure, Cause
-from builder.files import walk
 from builder.records.model import Crate
+from builder.util.files import walk
 
 _RUST_BUILDERS = re.compile(rb"maturin|setuptools[-_]rust")
 _DEFAULT_REGISTRY = re.compile(r"registry\+https://.*/crates\.io-index")

@@ -17,8 +17,8 @@ from builder.pipeline.rust.project import cargo_sources, default_source
 from builder.records.model import Crate
 from builder.settings import Settings
 from builder.targets.roots import Root
-from builder.text import without_credentials
-from builder.trees import resolve_inside
+from builder.util.text import without_credentials
+from builder.util.trees import resolve_inside
 
 _MARKER = re.compile(r"\{(crate|version|prefix|lowerprefix|sha256-checksum)\}")
 _CONCURRENT_DOWNLOADS = 6

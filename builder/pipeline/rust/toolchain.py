@@ -12,7 +12,7 @@ from builder.sandbox.protocol import Mount
 from builder.settings import Settings
 from builder.targets.configure import VENDOR
 from builder.targets.roots import Root
-from builder.trees import link_tree, make_folder, put_file
+from builder.util.trees import link_tree, make_folder, put_file
 
 RUST_TOOLS = ("rustc", "cargo")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from builder.errors import MAKE_ROOM, BuildFailure, Cause
-from builder.text import format_size
+from builder.util.text import format_size
 
 _NEARLY_FULL = 5 * 10**6
 

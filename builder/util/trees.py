@@ -5,7 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
-from builder.files import walk
+from builder.util.files import walk
 
 _MOST_LINKS = 40
 

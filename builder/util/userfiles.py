@@ -12,7 +12,7 @@ import msgspec.inspect
 import platformdirs
 
 from builder.errors import UsageError, did_you_mean
-from builder.text import decode, parse_size
+from builder.util.text import decode, parse_size
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def config_dir() -> Path:
 
 def shipped_dir() -> Path:
     """`configs/`: inside the package when installed, beside it in a checkout."""
-    package = Path(__file__).parent
+    package = Path(__file__).parents[1]
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 

@@ -1,15 +1,8 @@
 """Text as people save it, and text made safe to show."""
 
-import codecs
+import json
 import re
 
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)")
 _UNPRINTABLE = re.compile(
     r"[\x00-\x08\x0a-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff]"
@@ -18,22 +11,21 @@ _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
-def marked_encoding(data: bytes) -> str | None:
-    """The encoding that a file's first bytes give away, if they do."""
-    encoding = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    # UTF-16 without a mark shows as a zero beside each ASCII character.
-    shape = "".join("x" if byte else "0" for byte in data[:4])
-    return encoding or {"x0x0": "utf-16-le", "0x0x": "utf-16-be"}.get(shape)
-
-
 def decode(data: bytes) -> str:
-    """Decode a file from any editor, and end its lines with LF."""
-    encoding = marked_encoding(data)
-    try:
-        text = data.decode(encoding or "utf-8", "replace" if encoding else "strict")
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", "replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    """Decode a file in UTF-8, UTF-16, UTF-32 or Windows-1252, and end its lines with LF."""
+    from charset_normalizer import from_bytes
+
+    # The first encoding that fits wins. Left to judge, the library misreads short files.
+    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    matches = from_bytes(
+        data,
+        steps=1,
+        chunk_size=1,
+        threshold=100,
+        cp_isolation=encodings,
+        preemptive_behaviour=False,
+    )
+    return str(matches.best()).replace("\r\n", "\n").replace("\r", "\n")
 
 
 def printable(line: str) -> str:

@@ -1,0 +1,1 @@
+"""Files, text, archives and memory: helpers that know nothing about builds."""
