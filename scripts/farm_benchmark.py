@@ -1,4 +1,4 @@
-"""The farm's own speed. THE BUILD STEP IS REPLACED by one that makes a tiny wheel at once.
+"""Time the farm alone. THE BUILD STEP IS REPLACED by one that makes a tiny wheel at once.
 
     .venv/bin/python -m scripts.farm_benchmark [--files 1000000] [--jobs 100000] [--defaults]
 
@@ -32,7 +32,7 @@ LARGE = 200
 
 
 def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
-    """Returns how many releases each project has: 4; one in 50 has 40, one in 1000 has 200."""
+    """Fill the catalogue, and return each project's number of releases: 4, 40 or 200."""
     sizes: dict[str, int] = {}
     left = file_count // len(TARGETS)
     while left > 0:
@@ -47,7 +47,7 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             table.insert().from_select(values, sa.select(*columns).select_from(source))
         )
 
-    with farm.ledger.database.write() as connection:
+    with farm.jobstore.database.write() as connection:
         add_targets(connection, TARGETS)
         connection.execute(
             projects.insert(), [{"name": name, "summary": "A project."} for name in sizes]
@@ -96,9 +96,9 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             apt_dependencies=sa.literal_column("'[]'"),
             published=moment,
         )
-    if not farm.ledger.database.is_sqlite:
+    if not farm.jobstore.database.is_sqlite:
         # What autovacuum would have done while a catalogue of this size grew.
-        with farm.ledger.database.read() as connection:
+        with farm.jobstore.database.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
             connection.exec_driver_sql("VACUUM ANALYZE projects, releases, jobs, builds, files")
     return sizes
@@ -137,7 +137,7 @@ def time_pages(url: str, sizes: dict[str, int]) -> None:
 def time_queueing(farm: Farm, count: int) -> None:
     started = time.monotonic()
     for number in range(count // 10):
-        farm.order(f"queued-{number}", *map(str, range(1, 11)))
+        farm.submit(f"queued-{number}", *map(str, range(1, 11)))
     seconds = time.monotonic() - started
     queued = farm.status()["jobs"]["queued"]
     print(

@@ -1,4 +1,4 @@
-"""Real builds on three workers, with kills, a crash of the database and a failing index.
+"""Run real builds on three workers, with kills, a crash of the database and a failing index.
 
     .venv/bin/python -m scripts.farm_chaos [--builds 200] [--defaults]
 
@@ -37,7 +37,7 @@ VERSIONS = 10
 
 
 class Reader(threading.Thread):
-    """An installer that downloads each file the moment it is listed, and again at the end."""
+    """Download each file the moment it is listed, and again at the end."""
 
     def __init__(self, url: str) -> None:
         super().__init__(daemon=True)
@@ -75,7 +75,7 @@ class Reader(threading.Thread):
 
 
 def progress(farm: Farm) -> tuple[int, int] | None:
-    """Files published and jobs left, unless the database is down."""
+    """Count the files published and the jobs left, unless the database is down."""
     try:
         published = farm.rows(sa.select(sa.func.count()).select_from(files))[0][0]
         return published, farm.rows(sa.select(sa.func.count()).where(jobs.c.state.in_(ACTIVE)))[0][
@@ -85,7 +85,7 @@ def progress(farm: Farm) -> tuple[int, int] | None:
         return None
 
 
-def torment(
+def run_with_faults(
     farm: Farm, index: LoopbackIndex, postgres: Postgres | None, count: int, seed: int
 ) -> tuple[Counter[str], list[Process]]:
     """Run workers until no job is left. Faults come at set points of the progress."""
@@ -177,7 +177,7 @@ def main() -> int:
         reader = Reader(farm.serve())
         reader.start()
         started = time.monotonic()
-        harm, workers = torment(farm, index, postgres, arguments.builds, arguments.seed)
+        harm, workers = run_with_faults(farm, index, postgres, arguments.builds, arguments.seed)
         reader.done.set()
         reader.join()
         problems = judge(farm, reader, specs)

@@ -1,1 +1,1 @@
-"""A scheduled farm of workers that publishes what it builds as a pip index."""
+"""Build releases on a schedule, and publish the wheels as a pip index."""

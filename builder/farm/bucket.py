@@ -1,4 +1,4 @@
-"""Clients for an S3 bucket, from the farm's settings and the `AWS_*` variables."""
+"""Connect to an S3 bucket, given the farm's settings and the `AWS_*` variables."""
 
 import os
 import re
@@ -26,7 +26,7 @@ _ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::(\d+))?(?:/[\
 
 
 def connect(url: str, config: FarmConfig) -> tuple[S3Store, S3Store]:
-    """A client for everything but uploads, and one for those."""
+    """Make a client for everything but uploads, and one for those."""
     name, _, prefix = url.removeprefix("s3://").partition("/")
     options = _options(config)
     if endpoint := options.get("endpoint", ""):
@@ -48,7 +48,7 @@ def connect(url: str, config: FarmConfig) -> tuple[S3Store, S3Store]:
 
 
 def _options(config: FarmConfig) -> dict[str, Any]:
-    """Checked here, since obstore panics at a value that does not fit a URL or a header."""
+    """Gather and check the settings. obstore panics at a value that fits no URL or header."""
     options = {}
     for name, variables in _VARIABLES.items():
         sources = {f"The `s3-{name.replace('_', '-')}` setting": getattr(config, f"s3_{name}")}

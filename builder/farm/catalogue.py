@@ -1,4 +1,4 @@
-"""Questions about what the farm has published and built."""
+"""Query what the farm has published and built."""
 
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ def listed_projects(connection: sa.Connection, target: str) -> Sequence[str]:
 
 
 def listed_files(connection: sa.Connection, project: str, target: str | None = None) -> list[Row]:
-    """Oldest version first."""
+    """List a project's files that are on the index, oldest version first."""
     query = _FILES.where(releases.c.project == project, IS_LISTED)
     if target:
         # Given the bare column, SQLite would read all the target's files and not the project's.
@@ -41,7 +41,7 @@ def listed_files(connection: sa.Connection, project: str, target: str | None = N
 
 
 def find_file(connection: sa.Connection, target: str, filename: str) -> Row | None:
-    """Listed or not."""
+    """Find a file by name, whether or not it is listed."""
     query = _FILES.where(files.c.target == target, files.c.filename == filename)
     return connection.execute(query).first()
 
@@ -51,20 +51,20 @@ def find_project(connection: sa.Connection, name: str) -> Row | None:
 
 
 def releases_of(connection: sa.Connection, project: str) -> list[Row]:
-    """Newest version first. The project page unpacks these columns."""
+    """List a project's releases, newest first. The project page unpacks these columns."""
     columns = releases.c["id", "version", "uploaded", "yanked", "removed"]
     found = connection.execute(sa.select(*columns).where(releases.c.project == project)).all()
     return sorted(found, key=lambda release: Version(release.version), reverse=True)
 
 
 def files_of_releases(connection: sa.Connection, ids: Collection[int]) -> Sequence[Row]:
-    """Those that are listed, oldest first."""
+    """List the files of these releases that are on the index, oldest first."""
     query = _FILES.where(files.c.release_id.in_(ids), IS_LISTED).order_by(files.c.published)
     return connection.execute(query).all()
 
 
 def skip_reasons(connection: sa.Connection, project: str, target: str | None) -> dict[int, str]:
-    """By release id."""
+    """Map the id of each skipped release to the reason."""
     query = sa.select(jobs.c.release_id, jobs.c.target, jobs.c.state, jobs.c.reason).join(releases)
     return {
         job.release_id: job.reason
@@ -74,13 +74,13 @@ def skip_reasons(connection: sa.Connection, project: str, target: str | None) ->
 
 
 def verdict_query(build_id: int | sa.ColumnElement[int]) -> sa.Select[*tuple[Any, ...]]:
-    """The last verification of a build. One that differed always stands."""
+    """Select the last verification of a build. One that differed always stands."""
     query = builds.select().where(builds.c.original_id == build_id, builds.c.cause.is_(None))
     return query.order_by((builds.c.outcome == Outcome.DIFFERS).desc(), builds.c.id.desc()).limit(1)
 
 
 def search(connection: sa.Connection, text: str, limit: int) -> list[Row]:
-    """Projects whose normalised names start with `text`, and then those that contain it."""
+    """Find projects whose normalised names start with `text`, and then those that contain it."""
     ordered = projects.select().order_by(projects.c.name)
     starts = (projects.c.name >= text) & (projects.c.name < f"{text}\x7f")
     found = list(connection.execute(ordered.where(starts).limit(limit)))

@@ -1,4 +1,4 @@
-"""The farm's own settings. Each is a `BUILDER_FARM_*` variable and a key of `farm.toml`."""
+"""Load the farm's settings. Each is a `BUILDER_FARM_*` variable and a key of `farm.toml`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -19,7 +19,7 @@ WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")]
 class FarmConfig(
     msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
 ):
-    """`docs/farm-operation.md` describes each field."""
+    """Hold the farm's settings. `docs/farm-operation.md` describes each field."""
 
     dir: Path = msgspec.field(
         default_factory=lambda: platformdirs.user_data_path("builder") / "farm"
@@ -62,7 +62,7 @@ class FarmConfig(
 
     @property
     def heartbeat(self) -> float:
-        """Seconds between a worker's signs of life."""
+        """Return the seconds between a worker's heartbeats."""
         return self.worker_timeout / 10
 
 

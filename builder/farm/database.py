@@ -1,4 +1,4 @@
-"""Connections to the catalogue, on SQLite or PostgreSQL, and its migrations."""
+"""Connect to the catalogue, on SQLite or PostgreSQL, and migrate it."""
 
 import fcntl
 from collections.abc import Iterator
@@ -25,10 +25,14 @@ Row = sa.Row[*tuple[Any, ...]]
 
 
 class DatabaseUnavailable(BuilderError):
+    """Report that the database cannot be used for now."""
+
     exit_status = 3
 
 
 class Database:
+    """Open connections to the catalogue. Thread-safe."""
+
     def __init__(self, config: FarmConfig) -> None:
         self.url = _url(config)
         self.is_sqlite = self.url.get_backend_name() == "sqlite"
@@ -109,7 +113,10 @@ class Database:
             command.upgrade(alembic, "head")
 
     def _use_wal(self) -> None:
-        """Readers and the writer then never wait for each other. A restored copy may lack it."""
+        """Turn on SQLite's write-ahead log, so that readers and the writer never wait.
+
+        A restored copy may lack it.
+        """
         path = Path(str(self.url.database))
         path.parent.mkdir(parents=True, exist_ok=True)
         with self.read() as connection:
@@ -121,7 +128,7 @@ class Database:
 
 
 def insert(connection: sa.Connection, table: sa.Table) -> postgresql.Insert | sqlite.Insert:
-    """An INSERT that knows ON CONFLICT."""
+    """Start an INSERT that knows ON CONFLICT."""
     return sqlite.insert(table) if connection.dialect.name == "sqlite" else postgresql.insert(table)
 
 
@@ -130,7 +137,7 @@ def now() -> datetime:
 
 
 def shared_now(connection: sa.Connection) -> datetime:
-    """The time on the one clock that every machine of the farm can read."""
+    """Read the database's clock, the only one that every machine of the farm shares."""
     if connection.dialect.name == "sqlite":
         return now()
     return connection.execute(sa.select(sa.func.clock_timestamp(type_=Moment()))).scalar_one()

@@ -1,4 +1,4 @@
-"""The index as static files, for any web server."""
+"""Write the index as static files, for any web server."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from builder.errors import UsageError
 from builder.farm import catalogue, simple
 from builder.farm.database import Database, Row
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 from builder.util.files import atomic_write, remove_tree
 
 _MARK = ".builder-farm"
@@ -34,19 +34,19 @@ def export(database: Database, store: Store, target: str, folder: Path) -> int:
 
 
 def _export_project(store: Store, project: str, files: Sequence[Row], folder: Path) -> None:
-    wanted = {file.filename: (Shelf.WHEELS, file.sha256) for file in files}
+    wanted = {file.filename: (FileKind.WHEELS, file.sha256) for file in files}
     wanted |= {
-        f"{file.filename}.metadata": (Shelf.METADATA, file.metadata_sha256) for file in files
+        f"{file.filename}.metadata": (FileKind.METADATA, file.metadata_sha256) for file in files
     }
-    for name, (shelf, sha256) in wanted.items():
+    for name, (kind, sha256) in wanted.items():
         if not (folder / name).exists():
-            store.download(shelf, sha256, folder / name)
+            store.download(kind, sha256, folder / name)
     pages = simple.project_html(project, files), simple.project_json(project, files)
     _finish(folder, *pages, set(wanted))
 
 
 def _finish(folder: Path, html: bytes, json: bytes, listed: set[str]) -> None:
-    """Pages are written after what they list, and before what they no longer list is removed."""
+    """Write a folder's pages, and only then remove what they no longer list."""
     _write(folder / "index.html", html)
     _write(folder / "index.json", json)
     for path in folder.iterdir():

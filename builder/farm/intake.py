@@ -1,4 +1,4 @@
-"""From what an operator names to jobs."""
+"""Turn the specs and requirements files that an operator names into jobs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import BuilderError, BuildFailure, Cause, UsageError
-from builder.farm.ledger import Ledger
+from builder.farm.jobstore import JobStore
 from builder.farm.options import capture
-from builder.farm.orders import Change, Order, place
 from builder.farm.releases import Release
+from builder.farm.submit import Change, JobRequest, submit
 from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Upstream
 from builder.index.finder import combined_specifier
 from builder.index.pins import sole_version
@@ -27,21 +27,23 @@ from builder.util.text import without_credentials
 
 
 @dataclass(frozen=True)
-class Terms:
+class JobOptions:
+    """Hold what the command line says of every job that it adds."""
+
     priority: int
     options: Mapping[str, object]
     if_needed: bool
 
 
 @dataclass(frozen=True)
-class _Wish:
+class _Wanted:
     requirement: Requirement
     target: Target
     hashes: Sequence[str]
 
 
 def parse_requirement(spec: str | Requirement | Path) -> Requirement:
-    """A requirement that an index can satisfy, with its name normalised."""
+    """Parse a requirement that an index can satisfy, and normalise its name."""
     parsed = parse_spec(spec) if isinstance(spec, str) else spec
     if isinstance(parsed, Path) or parsed.url:
         raise UsageError(
@@ -53,7 +55,7 @@ def parse_requirement(spec: str | Requirement | Path) -> Requirement:
 
 
 def read_names(specs: Sequence[str], files: Sequence[Path]) -> list[str]:
-    """Projects. Versions in a file are ignored, so that any requirements file can be watched."""
+    """List the projects named. A file's versions are ignored, so that any file can be watched."""
     named = [parse_requirement(spec) for spec in specs]
     for requirement in named:
         if requirement.specifier:
@@ -67,7 +69,11 @@ def read_names(specs: Sequence[str], files: Sequence[Path]) -> list[str]:
 
 
 def add(
-    ledger: Ledger, settings: Settings, specs: Sequence[str], paths: Sequence[Path], terms: Terms
+    jobstore: JobStore,
+    settings: Settings,
+    specs: Sequence[str],
+    paths: Sequence[Path],
+    options: JobOptions,
 ) -> Iterator[Change | BuilderError]:
     """Queue releases. One that cannot be found does not stop the others."""
     targets = [load_target(name) for name in settings.target]
@@ -77,70 +83,77 @@ def add(
     files = [named, *map(read_requirements, paths)]
     constraints = read_constraints(settings.constraint)
     given = settings
-    wishes: dict[str, list[_Wish]] = {}
+    wanted: dict[str, list[_Wanted]] = {}
     for file in files:
         settings = file.apply(settings, *(target.platform for target in targets))
         constraints += file.constraints
         for target in targets:
             hashes = file.hashes(target.platform)
             for requirement in map(_requirement_of, file.for_target(target.platform)):
-                wish = _Wish(requirement, target, hashes.get(requirement.name, ()))
-                wishes.setdefault(requirement.name, []).append(wish)
-    if not wishes:
+                item = _Wanted(requirement, target, hashes.get(requirement.name, ()))
+                wanted.setdefault(requirement.name, []).append(item)
+    if not wanted:
         raise UsageError("Nothing to add: no requirement applies to the target.")
     # A file's --index-url and the like travel as flags do.
     changed = [n for n in Settings.__struct_fields__ if getattr(settings, n) != getattr(given, n)]
-    terms = Terms(terms.priority, {**terms.options, **capture(settings, changed)}, terms.if_needed)
+    options = JobOptions(
+        options.priority, {**options.options, **capture(settings, changed)}, options.if_needed
+    )
     with Upstream.open(settings) as upstream, ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        look_up = partial(_look_up, upstream, constraints, terms)
-        for project, found in zip(wishes, pool.map(look_up, wishes.values()), strict=True):
-            if orders := [each for each in found if isinstance(each, Order)]:
-                with ledger.entry() as entry:
-                    changes = place(entry, project, orders, by_operator=True)
+        look_up = partial(_look_up, upstream, constraints, options)
+        for project, found in zip(wanted, pool.map(look_up, wanted.values()), strict=True):
+            if requests := [each for each in found if isinstance(each, JobRequest)]:
+                with jobstore.transaction() as transaction:
+                    changes = submit(transaction, project, requests, by_operator=True)
                 unchecked = "not looked up, as the index is unavailable"
                 for change in changes:
-                    is_blind = orders[0].release.origin is None and not change.note
+                    is_blind = requests[0].release.origin is None and not change.note
                     yield change._replace(note=unchecked) if is_blind else change
             yield from {str(e): e for e in found if isinstance(e, BuilderError)}.values()
 
 
 def _look_up(
-    upstream: Upstream, constraints: Sequence[Requirement], terms: Terms, wishes: Sequence[_Wish]
-) -> list[Order | BuilderError]:
-    """What to do about each wish for one project."""
-    project = wishes[0].requirement.name
+    upstream: Upstream,
+    constraints: Sequence[Requirement],
+    options: JobOptions,
+    wanted: Sequence[_Wanted],
+) -> list[JobRequest | BuilderError]:
+    """Choose a release for each requirement on one project, or say why there is none."""
+    project = wanted[0].requirement.name
     try:
-        offer = upstream.offer(project, wishes[0].target.platform)
+        page = upstream.page(project, wanted[0].target.platform)
     except BuildFailure as failure:
         # An exact version needs no index to be queued, and its worker will wait for the index.
         return [
-            Order(Release(version), wish.target.name, terms.priority, terms.options)
+            JobRequest(Release(version), item.target.name, options.priority, options.options)
             if failure.cause.transient
-            and not wish.hashes
-            and (version := sole_version(wish.requirement.specifier))
+            and not item.hashes
+            and (version := sole_version(item.requirement.specifier))
             else failure
-            for wish in wishes
+            for item in wanted
         ]
-    results: list[Order | BuilderError] = []
-    for wish in wishes:
-        platform = wish.target.platform
+    results: list[JobRequest | BuilderError] = []
+    for item in wanted:
+        platform = item.target.platform
         binding = [
             constraint
             for constraint in constraints
             if canonicalize_name(constraint.name) == project
             and (not constraint.marker or constraint.marker.evaluate(platform.markers()))
         ]
-        specifier = combined_specifier([wish.requirement, *binding])
-        file = offer.best(specifier, platform, wheels=terms.if_needed)
+        specifier = combined_specifier([item.requirement, *binding])
+        file = page.best(specifier, platform, wheels=options.if_needed)
         if file is None:
-            results.append(upstream.why_none(wish.requirement, platform, binding))
-        elif wish.hashes and not file.link.is_wheel and not may_have_hash(file.link, wish.hashes):
+            results.append(upstream.why_none(item.requirement, platform, binding))
+        elif item.hashes and not file.link.is_wheel and not may_have_hash(file.link, item.hashes):
             message = f"{file.link.filename} has none of the hashes that the file allows."
             results.append(BuildFailure(Cause.HASH_MISMATCH, message, hint="Add the sdist's hash."))
         else:
             reason = PUBLISHES_A_WHEEL if file.link.is_wheel else None
-            release = offer.releases[file.version]
-            results.append(Order(release, wish.target.name, terms.priority, terms.options, reason))
+            release = page.releases[file.version]
+            results.append(
+                JobRequest(release, item.target.name, options.priority, options.options, reason)
+            )
     return results
 
 

@@ -1,4 +1,4 @@
-"""Build settings that were given as flags with an order, and so travel with its jobs."""
+"""Store the build settings that were given as flags with a job, and apply them on a worker."""
 
 import os
 from collections.abc import Iterable, Mapping
@@ -11,14 +11,14 @@ from builder.util.userfiles import convert
 
 
 def capture(settings: Settings, names: Iterable[str]) -> dict[str, object]:
-    """These fields, as JSON that any folder's process can use, and without passwords."""
+    """Encode these fields as JSON, with absolute paths and without passwords."""
     links = [link if "://" in link else os.path.abspath(link) for link in settings.find_links]
     settings = settings.replace(find_links=tuple(links))
     return {name: _portable(getattr(settings, name)) for name in names}
 
 
 def apply(settings: Settings, options: Mapping[str, object]) -> Settings:
-    """A worker's settings, overridden by a job's."""
+    """Override a worker's settings with a job's."""
     # Where the worker has the same index with a password, its own spelling stands.
     changed = {
         name.replace("_", "-"): value

@@ -1,4 +1,4 @@
-"""The processes behind one command: started, restarted and stopped together."""
+"""Start, restart and stop the processes behind one command."""
 
 import logging
 import multiprocessing
@@ -21,7 +21,7 @@ _TIME_TO_HAND_BACK = 20
 
 
 class Stop:
-    """What signals have asked of this process. Plain values, as a handler must take no lock."""
+    """Note what signals have asked of this process. It takes no lock, as a handler must not."""
 
     def __init__(self) -> None:
         self.requests = 0

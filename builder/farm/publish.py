@@ -1,4 +1,4 @@
-"""Putting a build's results into the store, and then into the catalogue."""
+"""Put a build's wheel into the store, and then into the catalogue."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ from builder.farm.catalogue import listed_files
 from builder.farm.database import Row, now
 from builder.farm.releases import listing_changed
 from builder.farm.schema import files, projects
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 from builder.records.model import Record
 from builder.util.metadata import MAX_METADATA_SIZE, dist_info_folders
 from builder.util.text import printable
@@ -25,7 +25,7 @@ _WHEEL_NAME = re.compile(r"([\w.]+-[\w.!+]+)(?:-(\d+)([\w.]*))?((?:-[\w.]+){3}\.
 
 @dataclass(frozen=True)
 class StoredWheel:
-    """A wheel that is whole in the store, and may now be listed."""
+    """Describe a wheel that is whole in the store, and may now be listed."""
 
     filenames: tuple[str, ...]
     summary: str
@@ -39,9 +39,9 @@ def store_wheel(store: Store, record: Record, wheel: Path) -> StoredWheel:
     metadata = _read_metadata(wheel)
     fields, _ = parse_email(metadata)
     columns = {
-        "sha256": store.put(Shelf.WHEELS, wheel),
+        "sha256": store.put(FileKind.WHEELS, wheel),
         "size": wheel.stat().st_size,
-        "metadata_sha256": store.put(Shelf.METADATA, metadata),
+        "metadata_sha256": store.put(FileKind.METADATA, metadata),
         "requires_python": _valid_specifier(fields.get("requires_python", "")),
         "builder_abi": "cp" + record.platform.python_series.replace(".", ""),
         "apt_dependencies": list(record.apt_dependencies),

@@ -1,4 +1,4 @@
-"""All that the farm asks of DBOS: queues, delays, schedules and recovery.
+"""Queue, delay, schedule and recover work. This is the only module that imports DBOS.
 
 DBOS gives every executor the same concurrency on a queue, and cannot pause one. So a job queue
 runs one job at a time on an executor, and is polled only when that executor asks for work.
@@ -30,8 +30,8 @@ _BATCH = 500
 _GIVEN_UP = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
-class Turn(NamedTuple):
-    """One stay of a job in a queue."""
+class QueueEntry(NamedTuple):
+    """Identify one queueing of a job. `number` is the job's `turn` column."""
 
     job_id: int
     number: int
@@ -41,8 +41,8 @@ class Turn(NamedTuple):
         return f"{_JOB}-{self.job_id}-{self.number}"
 
 
-class Lane(NamedTuple):
-    """One queue."""
+class QueueName(NamedTuple):
+    """Name the queue for one kind of job on one target."""
 
     kind: Kind
     target: str
@@ -53,7 +53,7 @@ class Lane(NamedTuple):
 
 
 class Queue:
-    """The side that puts work in."""
+    """Add and remove queue entries and schedules."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -80,38 +80,38 @@ class Queue:
     def put(
         self,
         connection: sa.Connection,
-        turn: Turn,
-        lane: Lane,
+        entry: QueueEntry,
+        queue: QueueName,
         *,
         priority: int,
         delay: float = 0,
         resumed: bool = False,
     ) -> None:
-        """Queue a turn in the caller's transaction. A resumed one goes before its equals."""
+        """Add an entry in the caller's transaction. A resumed one goes before its equals."""
         options = EnqueueOptions(
             workflow_name=_JOB,
-            workflow_id=turn.workflow_id,
-            queue_name=lane.name,
+            workflow_id=entry.workflow_id,
+            queue_name=queue.name,
             app_version=_VERSION,
             # For DBOS, 1 is the most urgent.
             priority=2 * (MAX_PRIORITY - priority) + (1 if resumed else 2),
         )
         if delay:
             options["delay_seconds"] = delay
-        self._client.enqueue_in_transaction(connection, options, *turn)
+        self._client.enqueue_in_transaction(connection, options, *entry)
 
-    def drop(self, turns: Collection[Turn]) -> None:
-        ids = [turn.workflow_id for turn in turns]
+    def drop(self, entries: Collection[QueueEntry]) -> None:
+        ids = [entry.workflow_id for entry in entries]
         with self._database.explained():
             for start in range(0, len(ids), _BATCH):
                 self._client.cancel_workflows(ids[start : start + _BATCH])
 
-    def declare(self, lanes: Iterable[Lane] = ()) -> None:
+    def declare(self, queues: Iterable[QueueName] = ()) -> None:
         with self._database.explained():
             self._client.register_queue(_WATCH, global_concurrency=1)
-            for lane in lanes:
+            for queue in queues:
                 self._client.register_queue(
-                    lane.name, worker_concurrency=1, polling_interval_sec=_NEVER
+                    queue.name, worker_concurrency=1, polling_interval_sec=_NEVER
                 )
 
     def set_schedules(self, own: Collection[str], default: str) -> None:
@@ -139,17 +139,17 @@ class Queue:
     def busy_executors(self) -> set[str]:
         return {str(workflow.executor_id) for workflow in self._list(["PENDING"])}
 
-    def given_up(self) -> list[Turn]:
-        """Turns that raised, or whose workers died too often."""
+    def given_up(self) -> list[QueueEntry]:
+        """List the entries that raised, or whose workers died too often."""
         ended = self._list(_GIVEN_UP, name=_JOB, limit=100)
-        return [Turn(*map(int, workflow.workflow_id.split("-")[1:])) for workflow in ended]
+        return [QueueEntry(*map(int, workflow.workflow_id.split("-")[1:])) for workflow in ended]
 
-    def forget(self, turn: Turn) -> None:
+    def forget(self, entry: QueueEntry) -> None:
         with self._database.explained():
-            self._client.delete_workflow(turn.workflow_id)
+            self._client.delete_workflow(entry.workflow_id)
 
     def forget_finished(self, before: datetime) -> None:
-        """DBOS keeps every workflow for ever. The catalogue has all that matters of them."""
+        """Delete old workflows, which DBOS would keep for ever. The catalogue has their results."""
         for status, name in ((["SUCCESS", "CANCELLED"], None), (_GIVEN_UP, _WATCH)):
             while old := self._list(status, name=name, end_time=before.isoformat(), limit=_BATCH):
                 with self._database.explained():
@@ -163,15 +163,15 @@ class Queue:
 
 
 class Executor:
-    """The side that takes work out. A process can have one."""
+    """Take entries from the queues, and run schedules. A process can have only one."""
 
     def __init__(
         self,
         database: Database,
         identity: str,
-        lanes: Iterable[Lane],
+        queues: Iterable[QueueName],
         *,
-        on_turn: Callable[[Turn], None],
+        on_entry: Callable[[QueueEntry], None],
         on_schedule: Callable[[str, datetime], None],
     ) -> None:
         DBOS(
@@ -192,20 +192,20 @@ class Executor:
 
         @DBOS.workflow(name=_JOB, max_recovery_attempts=MAX_RECOVERIES)
         def job(job_id: int, number: int) -> None:
-            DBOS.run_step({"name": _JOB}, on_turn, Turn(job_id, number))
+            DBOS.run_step({"name": _JOB}, on_entry, QueueEntry(job_id, number))
 
         @DBOS.workflow(name=_WATCH, max_recovery_attempts=MAX_RECOVERIES)
         def watch(due: datetime, schedule: str) -> None:
             DBOS.run_step({"name": _WATCH}, on_schedule, schedule, due)
 
         DBOS.logger.addFilter(_is_news)
-        DBOS.listen_queues([_WATCH, *(lane.name for lane in lanes)])
+        DBOS.listen_queues([_WATCH, *(queue.name for queue in queues)])
         with database.explained():
             DBOS.launch()
 
-    def ask(self, lane: Lane) -> None:
-        """Have the lane's first turn, if there is one, passed to `on_turn` soon."""
-        DBOS.wake_queue(lane.name)
+    def ask(self, queue: QueueName) -> None:
+        """Have the queue's first entry, if there is one, passed to `on_entry` soon."""
+        DBOS.wake_queue(queue.name)
 
     def recover(self, executors: Collection[str]) -> None:
         """Queue again whatever these dead executors held. Not for use within a step."""
@@ -216,5 +216,5 @@ class Executor:
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """A turn may be dropped just as it is taken, which DBOS reports with a traceback."""
+    """Filter out the traceback that DBOS logs when an entry is dropped just as it is taken."""
     return not (record.exc_info and record.exc_info[0] is error.DBOSAwaitedWorkflowCancelledError)

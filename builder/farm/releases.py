@@ -1,4 +1,4 @@
-"""Projects and releases in the catalogue, kept in step with what an index says of them."""
+"""Keep the catalogue's projects and releases in step with what an index says of them."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from builder.farm.schema import projects, releases, targets
 
 @dataclass(frozen=True)
 class Release:
-    """A release as an index shows it."""
+    """Describe a release as an index shows it."""
 
     version: Version
     sdist: str | None = None

@@ -1,4 +1,4 @@
-"""Freeing space, and checking that the store holds what the catalogue says."""
+"""Free space, and check that the store holds what the catalogue says."""
 
 from collections.abc import Iterator
 from datetime import timedelta
@@ -8,16 +8,16 @@ import sqlalchemy as sa
 
 from builder.farm.database import Database, now
 from builder.farm.schema import builds, files, shared_wheels
-from builder.farm.store import NotStored, Shelf, Store
+from builder.farm.store import FileKind, NotStored, Store
 
 # A worker stores a file before it lists it, and may wait long for the database in between.
-_SETTLING_TIME = timedelta(days=1)
+_GRACE_PERIOD = timedelta(days=1)
 
 _REFERENCES = {
-    Shelf.WHEELS: (files.c.sha256, shared_wheels.c.sha256),
-    Shelf.METADATA: (files.c.metadata_sha256,),
-    Shelf.RECORDS: (builds.c.record_sha256, shared_wheels.c.record_sha256),
-    Shelf.LOGS: (builds.c.log_sha256,),
+    FileKind.WHEELS: (files.c.sha256, shared_wheels.c.sha256),
+    FileKind.METADATA: (files.c.metadata_sha256,),
+    FileKind.RECORDS: (builds.c.record_sha256, shared_wheels.c.record_sha256),
+    FileKind.LOGS: (builds.c.log_sha256,),
 }
 
 
@@ -39,37 +39,37 @@ def prune(database: Database, store: Store, age: timedelta) -> Pruned:
     with database.write() as connection:
         attempts = connection.execute(replaced).rowcount
         connection.execute(shared_wheels.delete().where(shared_wheels.c.added < cutoff))
-    unfinished = list(store.delete_unfinished(now() - _SETTLING_TIME))
+    unfinished = list(store.delete_unfinished(now() - _GRACE_PERIOD))
     count, freed = len(unfinished), sum(unfinished)
-    for shelf in Shelf:
-        settled = now() - _SETTLING_TIME
-        needed = _needed(database, shelf)
-        for sha256, size, written in store.inventory(shelf):
+    for kind in FileKind:
+        settled = now() - _GRACE_PERIOD
+        needed = _needed(database, kind)
+        for sha256, size, written in store.inventory(kind):
             if sha256 not in needed and written < settled:
-                store.delete(shelf, sha256)
+                store.delete(kind, sha256)
                 count, freed = count + 1, freed + size
     return Pruned(attempts, count, freed)
 
 
 def audit(database: Database, store: Store, *, thorough: bool) -> Iterator[str]:
     """Describe each file that is missing from the store or, if `thorough`, damaged."""
-    for shelf in Shelf:
-        needed = _needed(database, shelf)
-        present = {sha256 for sha256, _, _ in store.inventory(shelf)}
+    for kind in FileKind:
+        needed = _needed(database, kind)
+        present = {sha256 for sha256, _, _ in store.inventory(kind)}
         for sha256 in sorted(needed - present):
-            yield f"{store.address(shelf, sha256)} is missing."
+            yield f"{store.address(kind, sha256)} is missing."
         for sha256 in sorted(needed & present) if thorough else ():
             try:
-                for _ in store.checked_chunks(shelf, sha256):
+                for _ in store.checked_chunks(kind, sha256):
                     pass
             except NotStored as error:
                 yield error.message
 
 
-def _needed(database: Database, shelf: Shelf) -> set[str]:
+def _needed(database: Database, kind: FileKind) -> set[str]:
     with database.read() as connection:
         return {
             sha256
-            for column in _REFERENCES[shelf]
+            for column in _REFERENCES[kind]
             for sha256 in connection.scalars(sa.select(column).where(column.is_not(None)))
         }

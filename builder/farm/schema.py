@@ -1,4 +1,4 @@
-"""The catalogue's tables. Every change here needs a revision in `migrations/versions`."""
+"""Define the catalogue's tables. Every change here needs a revision in `migrations/versions`."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
@@ -8,12 +8,14 @@ from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text, UniqueCo
 
 
 class Kind(StrEnum):
+    """Say whether a job builds a wheel, or rebuilds one to compare."""
+
     BUILD = "build"
     VERIFY = "verify"
 
 
 class State(StrEnum):
-    """Where a job stands."""
+    """Say where a job stands."""
 
     QUEUED = "queued"
     RUNNING = "running"
@@ -25,7 +27,7 @@ class State(StrEnum):
 
 
 class Outcome(StrEnum):
-    """How one attempt ended."""
+    """Say how one attempt ended."""
 
     BUILT = "built"
     FAILED = "failed"
@@ -37,7 +39,7 @@ ACTIVE = (State.QUEUED, State.RUNNING)
 
 
 class Moment(sa.TypeDecorator[datetime]):
-    """A time in UTC. SQLite would drop the zone, and PostgreSQL would use the session's."""
+    """Store a time in UTC. SQLite would drop the zone, and PostgreSQL would use the session's."""
 
     impl = sa.DateTime(timezone=True)
     cache_ok = True

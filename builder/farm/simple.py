@@ -1,4 +1,4 @@
-"""The pages of the simple repository API, version 1.1, in its two forms."""
+"""Render the pages of the simple repository API, version 1.1, as HTML and as JSON."""
 
 from collections.abc import Iterable, Sequence
 from html import escape

@@ -1,4 +1,4 @@
-"""How the farm is doing: for `farm status`, the pages and the metrics."""
+"""Count jobs, wheels and workers, for `farm status`, the pages and the metrics."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,10 +7,10 @@ from datetime import datetime
 import msgspec
 import sqlalchemy as sa
 
-from builder.farm import roster
+from builder.farm import heartbeats
 from builder.farm.catalogue import IS_LISTED
 from builder.farm.database import Row
-from builder.farm.ledger import JOBS, describe
+from builder.farm.jobstore import JOBS, describe
 from builder.farm.schema import ACTIVE, Kind, Outcome, State, builds, files, jobs, releases, watches
 
 CONDITIONS = ("busy", "idle", "paused", "lost")
@@ -50,7 +50,7 @@ class Totals(msgspec.Struct):
 
 
 def totals(connection: sa.Connection) -> Totals:
-    """This reads every job and build, so a server keeps the answer for a while."""
+    """Count everything. This reads every job and build, so a server keeps the answer a while."""
     overall = dict.fromkeys(map(str, State), 0)
     by_target: dict[str, dict[str, int]] = {}
     verifications = Counter(dict.fromkeys(("pending", "reproduced", "differs"), 0))
@@ -85,10 +85,10 @@ def totals(connection: sa.Connection) -> Totals:
 
 
 def workers(connection: sa.Connection) -> list[Worker]:
-    """Those that are alive, and those that were lost in the last day."""
+    """List the workers that are alive, and those that were lost in the last day."""
     running = {job.slot: job for job in jobs_in(connection, State.RUNNING, limit=None)}
     by_name: dict[str, list[Row]] = {}
-    for slot in roster.recent(connection):
+    for slot in heartbeats.recent(connection):
         by_name.setdefault(slot.worker, []).append(slot)
     found = []
     for name, known in by_name.items():
@@ -112,13 +112,13 @@ def workers(connection: sa.Connection) -> list[Worker]:
 
 
 def jobs_in(connection: sa.Connection, state: State, *, limit: int | None) -> Sequence[Row]:
-    """In the order in which workers would take them."""
+    """List the jobs in a state, in the order in which workers would take them."""
     query = JOBS.where(jobs.c.state == state).order_by(jobs.c.priority.desc(), jobs.c.since)
     return connection.execute(query.limit(limit)).all()
 
 
 def history(connection: sa.Connection, since: datetime, step: int) -> Sequence[Row]:
-    """Builds by `period`, `outcome` and `cause`. A period is a Unix time divided by `step`."""
+    """Count builds by `period`, `outcome` and `cause`. A period is a Unix time over `step`."""
     seconds = sa.cast(sa.extract("epoch", builds.c.finished), sa.BigInteger)
     recent = sa.select((seconds // step).label("period"), builds.c.outcome, builds.c.cause)
     rows = recent.where(builds.c.finished >= since, builds.c.original_id.is_(None)).subquery()

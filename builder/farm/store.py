@@ -1,4 +1,4 @@
-"""The farm's files, in a folder or an S3 bucket. Each is named by its hash and never changes."""
+"""Keep the farm's files in a folder or an S3 bucket. Each is named by its hash for good."""
 
 import gzip
 import hashlib
@@ -27,7 +27,9 @@ OWNER = "farm-id"
 _CHUNK = 1 << 20
 
 
-class Shelf(StrEnum):
+class FileKind(StrEnum):
+    """Name a folder of the store."""
+
     WHEELS = "wheels"
     METADATA = "metadata"
     RECORDS = "records"
@@ -36,14 +38,18 @@ class Shelf(StrEnum):
 
 
 class StoreUnavailable(BuilderError):
+    """Report that the store cannot be used for now."""
+
     exit_status = 3
 
 
 class NotStored(StoreUnavailable):
-    """The store works, but lacks a file or has it damaged."""
+    """Report that the store works, but lacks a file or has it damaged."""
 
 
 class Store:
+    """Write, read and delete stored files by their sha256."""
+
     def __init__(self, config: FarmConfig) -> None:
         self.location = locate(config)
         self._objects: LocalStore | S3Store
@@ -54,13 +60,13 @@ class Store:
             else:
                 self._objects, self._uploads = bucket.connect(self.location, config)
 
-    def put(self, shelf: Shelf, content: Path | bytes) -> str:
+    def put(self, kind: FileKind, content: Path | bytes) -> str:
         """Store something durably, and return its sha256. It appears whole, or not at all."""
         if isinstance(content, Path):
             sha256 = sha256_of(content)
         else:
             sha256 = hashlib.sha256(content).hexdigest()
-        self._write(_key(shelf, sha256), content)
+        self._write(_key(kind, sha256), content)
         return sha256
 
     def put_log(self, log: Path) -> str:
@@ -68,13 +74,13 @@ class Store:
             with gzip.GzipFile("", "wb", 6, packed, mtime=0) as writer:
                 shutil.copyfileobj(plain, writer, _CHUNK)
             packed.flush()
-            return self.put(Shelf.LOGS, Path(packed.name))
+            return self.put(FileKind.LOGS, Path(packed.name))
 
     def chunks(
-        self, shelf: Shelf, sha256: str, span: tuple[int, int] | None = None
+        self, kind: FileKind, sha256: str, span: tuple[int, int] | None = None
     ) -> Iterator[bytes]:
-        """The content, or the bytes from `span[0]` up to `span[1]`. A missing file raises here."""
-        key = _key(shelf, sha256)
+        """Stream a file, or its bytes from `span[0]` up to `span[1]`. A missing one raises here."""
+        key = _key(kind, sha256)
         with self._explained():
             result = self._objects.get(key, options={"range": span} if span else None)
 
@@ -84,9 +90,9 @@ class Store:
 
         return stream()
 
-    def checked_chunks(self, shelf: Shelf, sha256: str) -> Iterator[bytes]:
-        """The content. Damage raises before the last chunk, so it never passes for whole."""
-        chunks = self.chunks(shelf, sha256)
+    def checked_chunks(self, kind: FileKind, sha256: str) -> Iterator[bytes]:
+        """Stream a file, and check its hash. Damage raises before the last chunk."""
+        chunks = self.chunks(kind, sha256)
 
         def stream() -> Iterator[bytes]:
             digest, held = hashlib.sha256(), b""
@@ -95,42 +101,42 @@ class Store:
                     yield held
                 digest.update(held := chunk)
             if digest.hexdigest() != sha256:
-                problem = f"{self.address(shelf, sha256)} is damaged."
+                problem = f"{self.address(kind, sha256)} is damaged."
                 raise NotStored(problem, hint="Restore it from a backup.")
             yield held
 
         return stream()
 
-    def read(self, shelf: Shelf, sha256: str) -> bytes:
-        return b"".join(self.checked_chunks(shelf, sha256))
+    def read(self, kind: FileKind, sha256: str) -> bytes:
+        return b"".join(self.checked_chunks(kind, sha256))
 
     def open_log(self, sha256: str) -> gzip.GzipFile:
-        return gzip.GzipFile(fileobj=_Reader(self.chunks(Shelf.LOGS, sha256)))
+        return gzip.GzipFile(fileobj=_Reader(self.chunks(FileKind.LOGS, sha256)))
 
-    def download(self, shelf: Shelf, sha256: str, destination: Path) -> Path:
+    def download(self, kind: FileKind, sha256: str, destination: Path) -> Path:
         with atomic_write(destination) as file:
-            file.writelines(self.checked_chunks(shelf, sha256))
+            file.writelines(self.checked_chunks(kind, sha256))
         return destination
 
-    def address(self, shelf: Shelf, sha256: str) -> str:
-        return f"{self.location}/{_key(shelf, sha256)}"
+    def address(self, kind: FileKind, sha256: str) -> str:
+        return f"{self.location}/{_key(kind, sha256)}"
 
-    def inventory(self, shelf: Shelf) -> Iterator[tuple[str, int, datetime]]:
-        """The hash, size and time of writing of everything on a shelf."""
+    def inventory(self, kind: FileKind) -> Iterator[tuple[str, int, datetime]]:
+        """List the hash, size and time of writing of every file of a kind."""
         with self._explained():
-            for batch in self._objects.list(shelf.value, chunk_size=1000):
+            for batch in self._objects.list(kind.value, chunk_size=1000):
                 for item in batch:
                     sha256 = item["path"].rpartition("/")[2]
-                    if item["path"] == _key(shelf, sha256):
+                    if item["path"] == _key(kind, sha256):
                         yield sha256, item["size"], item["last_modified"]
 
-    def delete(self, shelf: Shelf, sha256: str) -> None:
+    def delete(self, kind: FileKind, sha256: str) -> None:
         # A folder, unlike a bucket, minds that another `prune` came first.
         with suppress(NotStored), self._explained():
-            self._objects.delete(_key(shelf, sha256))
+            self._objects.delete(_key(kind, sha256))
 
     def delete_unfinished(self, before: datetime) -> Iterator[int]:
-        """Give the size of each file that a killed worker left half written in a folder."""
+        """Delete the files that killed workers left half written in a folder. Yield their sizes."""
         # obstore writes to NAME#NUMBER first, and never lists such a file.
         paths = self.location.glob("*/*/*#*") if isinstance(self.location, Path) else ()
         for path in paths:
@@ -140,7 +146,7 @@ class Store:
                     yield status.st_size
 
     def owner(self) -> str | None:
-        """The id of the farm whose store this is."""
+        """Read the id of the farm whose store this is."""
         try:
             with self._explained():
                 return bytes(self._objects.get(OWNER).bytes()).decode(errors="replace").strip()
@@ -171,7 +177,7 @@ class Store:
 
 
 def locate(config: FarmConfig) -> Path | str:
-    """The folder, or the bucket's URL."""
+    """Return the store's folder, or its bucket's URL."""
     if config.store is None:
         return config.dir.absolute() / "store"
     if "://" not in config.store:
@@ -184,8 +190,8 @@ def locate(config: FarmConfig) -> Path | str:
     return config.store.rstrip("/")
 
 
-def _key(shelf: Shelf, sha256: str) -> str:
-    return f"{shelf}/{sha256[:2]}/{sha256}"
+def _key(kind: FileKind, sha256: str) -> str:
+    return f"{kind}/{sha256[:2]}/{sha256}"
 
 
 def _flush(*paths: Path) -> None:
@@ -198,7 +204,7 @@ def _flush(*paths: Path) -> None:
 
 
 class _Reader(io.RawIOBase):
-    """Chunks as a file."""
+    """Present chunks as a file."""
 
     def __init__(self, chunks: Iterator[bytes]) -> None:
         self._chunks = chunks

@@ -1,4 +1,4 @@
-"""What the indexes that the farm builds from say of a project."""
+"""Read what the indexes that the farm builds from say of a project."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -30,8 +30,8 @@ PUBLISHES_A_WHEEL = "it publishes a wheel that fits"
 REQUESTS_AT_ONCE = 8
 
 
-class Offer:
-    """The releases of one project."""
+class ProjectPage:
+    """Hold the releases of one project, from every index in use."""
 
     def __init__(
         self, project: str, links: Sequence[Link], settings: Settings, origin: str
@@ -56,7 +56,7 @@ class Offer:
         return self.releases.get(Version(version))
 
     def best(self, specifier: SpecifierSet, platform: Platform, *, wheels: bool) -> File | None:
-        """The sdist that `builder run` would choose or, with `wheels`, the file that pip would."""
+        """Choose the sdist that `builder run` would or, with `wheels`, the file that pip would."""
         links = [link for links in self._links.values() for link in links]
         search = Search(self._project, links, self._settings, platform, wheels=wheels, sdists=True)
         return next(iter(search.best_first(specifier)), None)
@@ -74,7 +74,7 @@ class Offer:
 
 
 class Upstream:
-    """Safe to share among threads."""
+    """Fetch pages from the indexes that the farm builds from. Thread-safe."""
 
     def __init__(self, settings: Settings, fetcher: Fetcher) -> None:
         self._settings, self._fetcher = settings, fetcher
@@ -88,16 +88,16 @@ class Upstream:
         with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
             yield cls(settings, fetcher)
 
-    def offer(self, project: str, platform: Platform) -> Offer:
-        """The same for every platform. An unchanged page is not sent again."""
+    def page(self, project: str, platform: Platform) -> ProjectPage:
+        """Fetch a project's releases, for any platform. An unchanged page is not sent again."""
         links = Finder(self._fetcher, self._settings, platform, {}).links(project)
         origin = digest([location.url for location in self._locations.of(project)])[:16]
-        return Offer(project, links, self._settings, origin)
+        return ProjectPage(project, links, self._settings, origin)
 
     def why_none(
         self, requirement: Requirement, platform: Platform, constraints: Sequence[Requirement]
     ) -> BuildFailure:
-        """What `builder run` would say of a requirement that no sdist satisfies."""
+        """Explain, as `builder run` would, why no sdist satisfies a requirement."""
         others = {target.name: target.platform for target in all_targets()}
         try:
             Finder(self._fetcher, self._settings, platform, others).sdist(
@@ -109,7 +109,7 @@ class Upstream:
         return BuildFailure(Cause.INDEX_UNAVAILABLE, message, hint="Try again.")
 
     def projects(self) -> dict[str, int | None]:
-        """Every project of the main index, with its serial where the index gives one."""
+        """List every project of the main index, with its serial where the index gives one."""
         url = self._locations.indexes[0].rstrip("/") + "/" if self._locations.indexes else ""
         page = self._fetcher.page(url) if url else None
         try:

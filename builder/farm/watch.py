@@ -1,4 +1,4 @@
-"""Checking watched projects for new releases, yanks and removals."""
+"""Check watched projects for new releases, yanks and removals."""
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -15,11 +15,11 @@ from builder.errors import BuilderError
 from builder.farm import options
 from builder.farm.config import FarmConfig
 from builder.farm.database import Row, now
-from builder.farm.ledger import Entry, Ledger
-from builder.farm.orders import Change, Order, place
+from builder.farm.jobstore import JobStore, Transaction
 from builder.farm.releases import lock_project, note_releases, note_removal
 from builder.farm.schema import ACTIVE, State, jobs, releases, watches
-from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Offer, Upstream
+from builder.farm.submit import Change, JobRequest, submit
+from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, ProjectPage, Upstream
 from builder.farm.watchlist import follow_index
 from builder.platforms import Platform
 from builder.settings import Settings
@@ -32,35 +32,35 @@ _BATCH = 200
 
 
 def check_due(
-    ledger: Ledger, config: FarmConfig, settings: Settings, schedule: str, due: datetime
+    jobstore: JobStore, config: FarmConfig, settings: Settings, schedule: str, due: datetime
 ) -> None:
-    """One tick of a schedule. What was checked since it fell due is not checked again."""
+    """Check the watches of a schedule, except those checked since it fell due."""
     chosen = watches.c.checked.is_(None) | (watches.c.checked < due)
     chosen &= watches.c.schedule == schedule
-    chosen &= ~watches.c.automatic if schedule else _worth_checking(ledger, config, settings)
-    for change in _check(ledger, settings, chosen):
+    chosen &= ~watches.c.automatic if schedule else _worth_checking(jobstore, config, settings)
+    for change in _check(jobstore, settings, chosen):
         log.info("%s %s for %s: %s%s", *change[:4], f" ({change.note})" if change.note else "")
 
 
 def check(
-    ledger: Ledger, config: FarmConfig, settings: Settings, projects: Collection[str] | None
+    jobstore: JobStore, config: FarmConfig, settings: Settings, projects: Collection[str] | None
 ) -> Iterator[Change]:
     """Check these watched projects now, or else all of them."""
     if projects is None:
-        yield from _check(ledger, settings, _worth_checking(ledger, config, settings))
+        yield from _check(jobstore, settings, _worth_checking(jobstore, config, settings))
         return
     names = list(projects)
     for start in range(0, len(names), _BATCH):
-        yield from _check(ledger, settings, watches.c.project.in_(names[start : start + _BATCH]))
+        yield from _check(jobstore, settings, watches.c.project.in_(names[start : start + _BATCH]))
 
 
 def _worth_checking(
-    ledger: Ledger, config: FarmConfig, settings: Settings
+    jobstore: JobStore, config: FarmConfig, settings: Settings
 ) -> sa.ColumnElement[bool]:
     if not config.follow_index:
         return ~watches.c.automatic
     try:
-        follow_index(ledger, config, settings)
+        follow_index(jobstore, config, settings)
     except BuilderError as error:
         log.warning("Cannot list the index's projects: %s", error.message)
         return ~watches.c.automatic
@@ -69,36 +69,40 @@ def _worth_checking(
     return ~watches.c.automatic | watches.c.serial.is_(None) | moved
 
 
-def _check(ledger: Ledger, settings: Settings, chosen: sa.ColumnElement[bool]) -> Iterator[Change]:
+def _check(
+    jobstore: JobStore, settings: Settings, chosen: sa.ColumnElement[bool]
+) -> Iterator[Change]:
     last = ""
     while True:
         query = watches.select().where(chosen, watches.c.project > last)
-        with ledger.database.read() as connection:
+        with jobstore.database.read() as connection:
             batch = connection.execute(query.order_by(watches.c.project).limit(_BATCH)).all()
         if not batch:
             return
         last = batch[-1].project
         for given, alike in groupby(batch, lambda watch: watch.options):
-            yield from _check_alike(ledger, settings, given, list(alike))
+            yield from _check_alike(jobstore, settings, given, list(alike))
 
 
 def _check_alike(
-    ledger: Ledger, settings: Settings, given: Mapping[str, object], batch: Sequence[Row]
+    jobstore: JobStore, settings: Settings, given: Mapping[str, object], batch: Sequence[Row]
 ) -> Iterator[Change]:
     """Check watches that have the same options."""
     platform_of = cache(lambda target: load_target(target).platform)
 
-    def look_up(upstream: Upstream, watch: Row) -> tuple[Offer, list[Order]] | BuilderError:
+    def look_up(
+        upstream: Upstream, watch: Row
+    ) -> tuple[ProjectPage, list[JobRequest]] | BuilderError:
         try:
             platforms = {target: platform_of(target) for target in watch.targets}
-            offer = upstream.offer(watch.project, platforms[watch.targets[0]])
+            page = upstream.page(watch.project, platforms[watch.targets[0]])
         except BuilderError as error:
             return error
-        is_news = offer.fingerprint != watch.seen
-        return offer, list(_orders(watch, offer, platforms, settings)) if is_news else []
+        is_news = page.fingerprint != watch.seen
+        return page, list(_requests(watch, page, platforms, settings)) if is_news else []
 
     with ExitStack() as stack:
-        found: Iterable[tuple[Offer, list[Order]] | BuilderError]
+        found: Iterable[tuple[ProjectPage, list[JobRequest]] | BuilderError]
         try:
             # The next tick is the retry.
             settings = options.apply(settings, given).replace(retries=min(settings.retries, 1))
@@ -108,34 +112,36 @@ def _check_alike(
         except BuilderError as error:
             found = [error] * len(batch)
         for watch, result in zip(batch, found, strict=True):
-            with ledger.entry() as entry:
+            with jobstore.transaction() as transaction:
                 if isinstance(result, BuilderError):
                     changes = []
                     log.warning("Cannot check %s: %s", watch.project, result.message)
                     _note(
-                        entry, watch, problem=printable(without_credentials(result.message))[:500]
+                        transaction,
+                        watch,
+                        problem=printable(without_credentials(result.message))[:500],
                     )
                 else:
-                    offer, orders = result
-                    changes = _act(entry, watch, offer, orders)
-                    problem = "" if offer.releases else "The index has no release of it."
-                    seen = {"seen": offer.fingerprint, "checked_serial": watch.serial}
-                    _note(entry, watch, problem=problem, **seen)
+                    page, requests = result
+                    changes = _act(transaction, watch, page, requests)
+                    problem = "" if page.releases else "The index has no release of it."
+                    seen = {"seen": page.fingerprint, "checked_serial": watch.serial}
+                    _note(transaction, watch, problem=problem, **seen)
             yield from changes
 
 
-def _note(entry: Entry, watch: Row, **news: object) -> None:
+def _note(transaction: Transaction, watch: Row, **news: object) -> None:
     # A rule that an operator has replaced meanwhile is still to be checked.
     same = (watches.c.project == watch.project) & watches.c.seen.is_not_distinct_from(watch.seen)
-    entry.connection.execute(watches.update().where(same), news | {"checked": now()})
+    transaction.connection.execute(watches.update().where(same), news | {"checked": now()})
 
 
-def _orders(
-    watch: Row, offer: Offer, platforms: Mapping[str, Platform], settings: Settings
-) -> Iterator[Order]:
+def _requests(
+    watch: Row, page: ProjectPage, platforms: Mapping[str, Platform], settings: Settings
+) -> Iterator[JobRequest]:
     wanted = {
         version: release
-        for version, release in offer.releases.items()
+        for version, release in page.releases.items()
         if release.yanked is None
         # A release with no date may be new, and missing it is worse than building it.
         and not (watch.since and release.uploaded and release.uploaded < watch.since)
@@ -148,43 +154,47 @@ def _orders(
             if counted == watch.latest:
                 break
             # A target with an older Python gets the latest releases that it can use.
-            if not (reason := offer.python_obstacle(version, platform)):
+            if not (reason := page.python_obstacle(version, platform)):
                 counted += 1
                 release = wanted[version]
-                if not (watch.always and release.sdist) and offer.has_fitting_wheel(
+                if not (watch.always and release.sdist) and page.has_fitting_wheel(
                     version, platform
                 ):
                     reason = PUBLISHES_A_WHEEL
                 elif not release.sdist:
                     reason = "it has no sdist"
-            yield Order(wanted[version], target, watch.priority, watch.options, reason)
+            yield JobRequest(wanted[version], target, watch.priority, watch.options, reason)
 
 
-def _act(entry: Entry, watch: Row, offer: Offer, orders: Sequence[Order]) -> list[Change]:
-    if offer.fingerprint == watch.seen:
+def _act(
+    transaction: Transaction, watch: Row, page: ProjectPage, requests: Sequence[JobRequest]
+) -> list[Change]:
+    if page.fingerprint == watch.seen:
         return []
-    connection, project = entry.connection, watch.project
+    connection, project = transaction.connection, watch.project
     known = connection.execute(releases.select().where(releases.c.project == project)).all()
-    if not (known or orders):
+    if not (known or requests):
         return []
     lock_project(connection, project)
-    shown = {row.id: offer.find(row.version) for row in known}
+    shown = {row.id: page.find(row.version) for row in known}
     note_releases(connection, project, filter(None, shown.values()))
     changes = []
     for row in known:
         release = shown[row.id]
         # Only the index that once showed a release can say that it is gone.
-        if release is None and row.origin == offer.origin and not row.removed:
+        if release is None and row.origin == page.origin and not row.removed:
             note_removal(connection, row.id)
-            _stop(entry, row.id, ACTIVE, State.CANCELLED, "it was removed from its index")
+            _stop(transaction, row.id, ACTIVE, State.CANCELLED, "it was removed from its index")
             changes.append(Change(project, row.version, "every target", "removed"))
         elif release and release.yanked is not None and row.yanked is None:
-            _stop(entry, row.id, [State.QUEUED], State.SKIPPED, "it is yanked")
+            _stop(transaction, row.id, [State.QUEUED], State.SKIPPED, "it is yanked")
             changes.append(Change(project, row.version, "every target", "yanked", release.yanked))
-    placed = place(entry, project, orders, by_operator=False)
-    return changes + [change for change in placed if not change.note.startswith("already")]
+    submitted = submit(transaction, project, requests, by_operator=False)
+    return changes + [change for change in submitted if not change.note.startswith("already")]
 
 
-def _stop(entry: Entry, release_id: int, states: Sequence[State], state: State, why: str) -> None:
-    for job in entry.find(jobs.c.release_id == release_id, jobs.c.state.in_(states)):
-        entry.settle(job, state, why)
+def _stop(
+    transaction: Transaction, release_id: int, states: Sequence[State], state: State, why: str
+) -> None:
+    for job in transaction.find(jobs.c.release_id == release_id, jobs.c.state.in_(states)):
+        transaction.finish(job, state, why)

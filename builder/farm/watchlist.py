@@ -1,4 +1,4 @@
-"""Which projects are followed, by what rule and on what schedule."""
+"""Record which projects are watched, by what rule and on what schedule."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from builder.farm.config import FarmConfig
 from builder.farm.database import Row, insert
-from builder.farm.ledger import Ledger
+from builder.farm.jobstore import JobStore
 from builder.farm.releases import add_targets
 from builder.farm.schema import watches
 from builder.farm.upstream import Upstream
@@ -21,7 +21,7 @@ _UNLISTED = -1
 
 @dataclass(frozen=True)
 class Rule:
-    """Which releases of a project to build. With neither `latest` nor `since`, all of them."""
+    """Say which releases of a project to build. With neither `latest` nor `since`, all."""
 
     targets: Sequence[str]
     latest: int | None = None
@@ -33,37 +33,41 @@ class Rule:
 
 
 def follow(
-    ledger: Ledger, settings: Settings, projects: Iterable[str], rule: Rule, default_schedule: str
+    jobstore: JobStore,
+    settings: Settings,
+    projects: Iterable[str],
+    rule: Rule,
+    default_schedule: str,
 ) -> None:
     """Watch these projects by this rule, in place of any earlier one."""
     with Upstream.open(settings):
         pass  # a malformed index URL is refused now, and not at every check
     values = asdict(rule) | {"automatic": False, "seen": None, "checked": None}
-    with ledger.database.write() as connection:
+    with jobstore.database.write() as connection:
         add_targets(connection, rule.targets)
         for project in projects:
             statement = insert(connection, watches).values(project=project, **values)
             connection.execute(
                 statement.on_conflict_do_update(index_elements=["project"], set_=values)
             )
-    apply_schedules(ledger, default_schedule)
+    apply_schedules(jobstore, default_schedule)
 
 
-def unfollow(ledger: Ledger, project: str) -> bool:
-    with ledger.database.write() as connection:
+def unfollow(jobstore: JobStore, project: str) -> bool:
+    with jobstore.database.write() as connection:
         return bool(
             connection.execute(watches.delete().where(watches.c.project == project)).rowcount
         )
 
 
-def apply_schedules(ledger: Ledger, default: str) -> None:
-    with ledger.database.read() as connection:
+def apply_schedules(jobstore: JobStore, default: str) -> None:
+    with jobstore.database.read() as connection:
         own = set(connection.scalars(sa.select(watches.c.schedule).distinct())) - {""}
-    ledger.queue.set_schedules(own, default)
+    jobstore.queue.set_schedules(own, default)
 
 
 def named(connection: sa.Connection) -> Sequence[Row]:
-    """The watches that an operator set."""
+    """List the watches that an operator set."""
     query = watches.select().where(~watches.c.automatic).order_by(watches.c.project)
     return connection.execute(query).all()
 
@@ -73,14 +77,14 @@ def failing(connection: sa.Connection, limit: int) -> Sequence[Row]:
     return connection.execute(query.limit(limit)).all()
 
 
-def follow_index(ledger: Ledger, config: FarmConfig, settings: Settings) -> None:
+def follow_index(jobstore: JobStore, config: FarmConfig, settings: Settings) -> None:
     """Watch every project on the index's front page, and note the serial of each."""
     with Upstream.open(settings) as upstream:
         serials = upstream.projects()
     targets = [load_target(name).name for name in settings.target]
     # What an operator asks for goes first.
     rule = asdict(Rule(targets, latest=config.follow_latest or None, priority=-1))
-    with ledger.database.write() as connection:
+    with jobstore.database.write() as connection:
         known = dict(connection.execute(sa.select(watches.c.project, watches.c.serial)).all())
         other_rule = watches.c.latest.is_distinct_from(rule["latest"]) | (
             sa.cast(watches.c.targets, sa.Text) != json.dumps(targets)

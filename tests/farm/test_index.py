@@ -12,7 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from builder.errors import Cause
 from builder.farm import simple
-from builder.farm.store import Shelf
+from builder.farm.store import FileKind
 from tests.support.farm import TARGET, Farm, install, listed
 
 WHEEL = "demo_app-1.0-py3-none-any.whl"
@@ -23,7 +23,7 @@ PROJECT = f"/{TARGET}/simple/demo-app/"
 def farm(tmp_path_factory):
     with Farm(tmp_path_factory.mktemp("index"), verify_share=0) as farm:
         farm.publish("demo-app", "1.0", apt_dependencies=("libjpeg62-turbo",))
-        farm.order("demo-app", "2.0", yanked='<b>"broken"</b>')
+        farm.submit("demo-app", "2.0", yanked='<b>"broken"</b>')
         farm.finish("demo-app")
         farm.publish("demo-app", "3.0", cause=Cause.BUILD_ERROR)
         farm.publish("demo-app", "1.0", target="trixie-armv7l", content="# other bytes")
@@ -170,7 +170,7 @@ def test_the_server_is_read_only_and_on_loopback(farm):
 def test_a_damaged_wheel_is_never_served_whole_and_check_finds_it(farm, get):
     farm.publish("rotten", "1")
     (file,) = listed(farm.url, "rotten")
-    path = farm.store.address(Shelf.WHEELS, file["hashes"]["sha256"])
+    path = farm.store.address(FileKind.WHEELS, file["hashes"]["sha256"])
     with open(path, "r+b") as stored:
         stored.write(b"XX")
     with pytest.raises(httpx.RemoteProtocolError):
@@ -241,7 +241,7 @@ def test_a_taken_port_is_explained(farm):
 def test_a_long_history_is_paged_and_every_page_offers_what_pip_would_take(farm, get):
     farm.publish("long", "1", "2rc1")
     farm.publish("long", "2rc1", target="trixie-armv7l")
-    farm.order("long", *map(str, range(3, 53)))
+    farm.submit("long", *map(str, range(3, 53)))
     first, second, beyond = (get(f"/project/long/?page={n}").text for n in (1, 2, 3))
     assert [page.count("badge queued") for page in (first, second, beyond)] == [50, 0, 0]
     assert [page.count("badge built") for page in (first, second, beyond)] == [0, 3, 0]

@@ -18,7 +18,7 @@ from alembic.script import ScriptDirectory
 from builder.errors import Cause
 from builder.farm import database, schema
 from builder.farm.config import FarmConfig
-from builder.farm.store import Shelf
+from builder.farm.store import FileKind
 from builder.farm.work.shared import FarmWheels
 from tests.support import standin
 from tests.support.farm import ROOT, TARGET, Farm
@@ -27,7 +27,7 @@ from tests.support.farm import ROOT, TARGET, Farm
 @pytest.mark.filterwarnings("ignore:.*expression-based index", "ignore:.*approximate signature")
 @pytest.mark.parametrize("kind", ["farm", "postgres_farm"])
 def test_the_migrations_make_the_schema(request, kind):
-    with request.getfixturevalue(kind).ledger.database.read() as connection:
+    with request.getfixturevalue(kind).jobstore.database.read() as connection:
         ours = {
             "include_name": lambda name, kind, _: kind != "table" or name in schema.metadata.tables
         }
@@ -38,7 +38,7 @@ def test_the_migrations_make_the_schema(request, kind):
 
 
 def test_a_database_from_a_later_builder_is_left_alone(farm):
-    with farm.ledger.database.write() as connection:
+    with farm.jobstore.database.write() as connection:
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     assert "Upgrade builder" in farm.run("status", status=2)
 
@@ -91,7 +91,7 @@ def test_without_the_extra_the_command_says_how_to_install_it(absent, arguments,
 
 def test_a_build_requirement_from_one_machine_reaches_another(any_farm, tmp_path):
     def machine():
-        return FarmWheels(any_farm.ledger.database, any_farm.store)
+        return FarmWheels(any_farm.jobstore.database, any_farm.store)
 
     large = {"blob": os.urandom(6 * 2**20)}
     built = standin.result(tmp_path / "here", "tool", "1", TARGET, files=large)
@@ -99,7 +99,7 @@ def test_a_build_requirement_from_one_machine_reaches_another(any_farm, tmp_path
     machine().put("key", built.record, built.wheel)
     record, wheel = machine().get("key", tmp_path / "there")
     assert (record, wheel.read_bytes()) == (built.record, built.wheel.read_bytes())
-    any_farm.store.delete(Shelf.WHEELS, record.wheel.sha256)
+    any_farm.store.delete(FileKind.WHEELS, record.wheel.sha256)
     assert machine().get("key", tmp_path / "elsewhere") is None
 
 
@@ -138,7 +138,7 @@ def test_a_server_whose_store_has_gone_is_not_healthy(farm):
 
 def test_a_backup_restores_wheels_and_the_queue(farm, tmp_path):
     farm.publish("done", "1")
-    farm.order("waiting", "1")
+    farm.submit("waiting", "1")
     with Farm(tmp_path / "restored", verify_share=0) as restored:
         restored.config.dir.mkdir()
         with closing(sqlite3.connect(farm.config.dir / "farm.sqlite")) as live:
@@ -157,7 +157,7 @@ def test_a_backup_restores_wheels_and_the_queue(farm, tmp_path):
 
 def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres):
     shared_farm.publish("demo", "1")
-    shared_farm.order("demo", "2")
+    shared_farm.submit("demo", "2")
     url = shared_farm.serve(BUILDER_FARM_PUBLIC_URL="http://wheels.example/arm/")
     paths = "/ /search?q=em /queue /stats /metrics /healthz /project/demo/json /build/1/"
     paths += f" /build/1/log.txt /{TARGET}/simple/ /{TARGET}/simple/demo/demo-1-py3-none-any.whl"

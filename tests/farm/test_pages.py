@@ -40,9 +40,9 @@ def site(tmp_path_factory):
             failure=Failure(cause=Cause.NETWORK, message=MARKUP, lines=(MARKUP,), hint="Allow it."),
             log="".join(f"line {n} \x1b[31m{MARKUP}\n" for n in range(1, logs.WINDOW + 101)),
         )
-        farm.order("pillow", "9.0", "10.0", target="trixie-aarch64")
+        farm.submit("pillow", "9.0", "10.0", target="trixie-aarch64")
         farm.run("skip", "pillow==9.0", "--reason", MARKUP)
-        farm.order("a-" + "very" * 30 + "-long-pillow", "1")
+        farm.submit("a-" + "very" * 30 + "-long-pillow", "1")
         yield farm.serve()
 
 

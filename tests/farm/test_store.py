@@ -10,17 +10,17 @@ import pytest
 from builder.errors import UsageError
 from builder.farm import bucket
 from builder.farm.config import FarmConfig
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 
 
-def test_empty_shelves_empty_files_and_deleting_twice(any_farm):
+def test_empty_stores_empty_files_and_deleting_twice(any_farm):
     store = any_farm.store
-    assert list(store.inventory(Shelf.LOGS)) == []
-    sha256 = store.put(Shelf.LOGS, b"")
-    assert store.read(Shelf.LOGS, sha256) == b""
+    assert list(store.inventory(FileKind.LOGS)) == []
+    sha256 = store.put(FileKind.LOGS, b"")
+    assert store.read(FileKind.LOGS, sha256) == b""
     for _ in range(2):
-        store.delete(Shelf.LOGS, sha256)
-    assert list(store.inventory(Shelf.LOGS)) == []
+        store.delete(FileKind.LOGS, sha256)
+    assert list(store.inventory(FileKind.LOGS)) == []
 
 
 def test_wrong_keys_for_the_bucket_are_explained(shared_farm):
@@ -64,7 +64,7 @@ def test_an_upload_may_take_longer_than_a_server_may_be_silent(s3, monkeypatch):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         settings = s3.new_store() | {"s3_endpoint": f"http://127.0.0.1:{server.server_port}"}
         try:
-            Store(FarmConfig(**settings)).put(Shelf.WHEELS, b"wheel")
+            Store(FarmConfig(**settings)).put(FileKind.WHEELS, b"wheel")
         finally:
             server.shutdown()
     assert server.received == b"wheel"

@@ -15,7 +15,7 @@ def release(index, tmp_path):
 
 
 def on_index(farm, project):
-    with farm.ledger.database.read() as connection:
+    with farm.jobstore.database.read() as connection:
         return {file.version: file.yanked for file in catalogue.listed_files(connection, project)}
 
 
@@ -101,7 +101,7 @@ def test_an_outage_or_another_index_removes_nothing(farm, index, release):
 
 def test_a_watch_with_unusable_flags_does_not_hold_up_the_others(farm, release):
     farm.run("watch", "alpha", "beta")
-    with farm.ledger.database.write() as connection:
+    with farm.jobstore.database.write() as connection:
         from_later = watches.update().where(watches.c.project == "alpha")
         connection.execute(from_later, {"options": {"newer_flag": True}})
     release("beta", "1")

@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from builder.farm import database
 from builder.farm.releases import lock_project
 from builder.farm.schema import State, builds, files, jobs
-from builder.farm.work import upkeep
+from builder.farm.work import maintenance
 from builder.farm.work.capacity import shortage
 from builder.settings import Settings
 from tests.support.farm import TARGET
@@ -19,13 +19,13 @@ from tests.support.servers import wait_for
 
 def test_jobs_run_by_priority_across_targets_and_only_on_workers_that_have_the_target(any_farm):
     farm = any_farm
-    farm.order("last", "1", priority=-5)
-    farm.order("second", "1", target="trixie-aarch64", priority=3)
-    farm.order("third", "1", "2")
-    farm.order("first", "1", priority=1)
-    farm.order("first", "1", priority=9)
-    farm.order("foreign", "1", target="bullseye-armv7l")
-    farm.order("dropped", "1")
+    farm.submit("last", "1", priority=-5)
+    farm.submit("second", "1", target="trixie-aarch64", priority=3)
+    farm.submit("third", "1", "2")
+    farm.submit("first", "1", priority=1)
+    farm.submit("first", "1", priority=9)
+    farm.submit("foreign", "1", target="bullseye-armv7l")
+    farm.submit("dropped", "1")
     farm.run("cancel", "dropped")
 
     farm.worker("--drain", "--target", "trixie-aarch64").finish()
@@ -41,7 +41,7 @@ def test_faults_are_retried_and_a_packages_failure_is_final_until_its_inputs_cha
     farm.plan("broken", "build-error")
     farm.plan("unlucky", "index-unavailable")
     for project in ("broken", "unlucky"):
-        farm.order(project, "1")
+        farm.submit(project, "1")
     farm.worker("--drain").finish()
     assert sorted(farm.calls) == ["broken==1", "unlucky==1", "unlucky==1", "unlucky==1"]
     assert set(farm.states().values()) == {"failed"}
@@ -55,7 +55,7 @@ def test_faults_are_retried_and_a_packages_failure_is_final_until_its_inputs_cha
 def test_a_draining_worker_takes_over_from_a_killed_one(any_farm):
     farm = any_farm
     farm.plan("slow", "hang")
-    farm.order("slow", "1")
+    farm.submit("slow", "1")
     doomed = farm.worker("--name", "doomed")
     wait_for(lambda: farm.calls)
     doomed.kill()
@@ -70,7 +70,7 @@ def test_a_draining_worker_takes_over_from_a_killed_one(any_farm):
 def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one(farm):
     for project in ("short", "long", "waiting"):
         farm.plan(project, "hang")
-        farm.order(project, "1")
+        farm.submit(project, "1")
     worker = farm.worker("--slots", 2, BUILDER_FARM_GRACE="100")
     wait_for(lambda: len(farm.calls) == 2)
 
@@ -87,8 +87,8 @@ def test_sigterm_finishes_a_short_job_and_hands_back_a_long_one(farm):
 
 def test_cancel_stops_a_running_build(farm):
     farm.plan("slow", "hang")
-    farm.order("slow", "1")
-    farm.order("next", "1")
+    farm.submit("slow", "1")
+    farm.submit("next", "1")
     worker = farm.worker("--drain")
     wait_for(lambda: farm.calls)
     farm.run("cancel", "slow==1")
@@ -97,7 +97,7 @@ def test_cancel_stops_a_running_build(farm):
 
 
 def test_a_worker_with_a_full_disk_takes_nothing(farm):
-    farm.order("demo", "1")
+    farm.submit("demo", "1")
     worker = farm.worker(BUILDER_FARM_MIN_FREE_DISK="900T")
     worker.wait_to_say("takes no jobs for now: its disk")
     assert "disk" in farm.status()["workers"][0]["paused"]
@@ -116,7 +116,7 @@ def test_a_full_disk_under_the_store_stops_a_worker_too(farm, monkeypatch):
 
 
 def test_a_disk_that_fills_during_a_build_blames_no_package(farm):
-    farm.order("demo", "1")
+    farm.submit("demo", "1")
     farm.finish("demo", full_disk=True)
     assert farm.states() == {"demo==1": "queued"}
     assert farm.rows(sa.select(builds.c.cause, builds.c.inputs_key)) == [("host", None)]
@@ -125,8 +125,8 @@ def test_a_disk_that_fills_during_a_build_blames_no_package(farm):
 
 
 def test_a_machine_that_vanishes_in_a_transaction_loses_its_locks(postgres_farm, monkeypatch):
-    postgres_farm.order("demo", "1")
-    shared = postgres_farm.ledger.database
+    postgres_farm.submit("demo", "1")
+    shared = postgres_farm.jobstore.database
     monkeypatch.setattr(database, "_LONGEST_PAUSE", "200ms")
     with pytest.raises(database.DatabaseUnavailable), shared.write() as vanished:
         monkeypatch.undo()
@@ -137,12 +137,12 @@ def test_a_machine_that_vanishes_in_a_transaction_loses_its_locks(postgres_farm,
 
 def test_a_lock_of_the_dead_does_not_hold_up_the_rescue_of_other_jobs(postgres_farm):
     farm = postgres_farm
-    farm.order("demo", "1", "2")
-    with farm.ledger.database.write() as connection:
+    farm.submit("demo", "1", "2")
+    with farm.jobstore.database.write() as connection:
         connection.execute(jobs.update().values(state=State.RUNNING, slot="dead"))
-    with farm.ledger.entry() as vanished:
+    with farm.jobstore.transaction() as vanished:
         vanished.find(jobs.c.id == 1)
-        upkeep.rescue_orphans(farm.ledger, SimpleNamespace(recover=lambda dead: None))
+        maintenance.requeue_orphans(farm.jobstore, SimpleNamespace(recover=lambda dead: None))
     assert farm.states() == {"demo==1": "running", "demo==2": "queued"}
 
 
@@ -153,8 +153,8 @@ def test_another_worker_verifies_each_wheel(postgres_farm):
         farm.worker("--name", name)
     wait_for(lambda: len(farm.status()["workers"]) == 2)
     farm.plan("stamped", "differ")
-    farm.order("stamped", "1")
-    farm.order("steady", "1", "2", "3")
+    farm.submit("stamped", "1")
+    farm.submit("steady", "1", "2", "3")
 
     done = {"pending": 0, "reproduced": 3, "differs": 1}
     wait_for(lambda: farm.status()["verifications"] == done)
@@ -169,7 +169,7 @@ def test_another_worker_verifies_each_wheel(postgres_farm):
 def test_a_build_outlasts_a_crash_of_the_database(postgres_farm, postgres):
     farm = postgres_farm
     farm.plan("slow", "hang")
-    farm.order("slow", "1", "2")
+    farm.submit("slow", "1", "2")
     worker = farm.worker("--drain")
     wait_for(lambda: farm.calls)
     postgres.stop()
@@ -189,8 +189,8 @@ def test_a_build_outlasts_a_crash_of_the_database(postgres_farm, postgres):
 
 def test_a_job_that_kills_every_worker_fails_and_the_rest_go_on(farm):
     farm.plan("poison", "die")
-    farm.order("poison", "1")
-    farm.order("sound", "1")
+    farm.submit("poison", "1")
+    farm.submit("sound", "1")
     farm.worker("--drain", BUILDER_FARM_WORKER_TIMEOUT="1").finish()
     assert farm.states() == {"poison==1": "failed", "sound==1": "built"}
     assert "was lost" in farm.run("jobs", "poison")

@@ -19,14 +19,14 @@ from packaging.version import Version
 from builder.cli import main
 from builder.farm import simple
 from builder.farm.config import FarmConfig
-from builder.farm.ledger import Ledger
-from builder.farm.orders import Order, place
-from builder.farm.pairing import open_store
-from builder.farm.queue import Turn
+from builder.farm.identity import open_store
+from builder.farm.jobstore import JobStore
+from builder.farm.queue import QueueEntry
 from builder.farm.releases import Release
 from builder.farm.schema import State, jobs, releases
+from builder.farm.submit import JobRequest, submit
 from builder.farm.work.attempt import Pipeline, Runner
-from builder.farm.work.turns import Turns
+from builder.farm.work.processor import JobProcessor
 from builder.settings import DEFAULT_TARGET, Settings
 from tests.support import standin
 from tests.support.servers import wait_for
@@ -93,8 +93,8 @@ class Farm:
     def __exit__(self, *exception):
         for process in self._processes:
             process.kill()
-        if "ledger" in vars(self):
-            self.ledger.database.close()
+        if "jobstore" in vars(self):
+            self.jobstore.database.close()
 
     @property
     def config(self):
@@ -102,12 +102,12 @@ class Farm:
             return FarmConfig.load()
 
     @cached_property
-    def ledger(self):
-        return Ledger.open(self.config)
+    def jobstore(self):
+        return JobStore.open(self.config)
 
     @property
     def store(self):
-        return open_store(self.config, self.ledger.database)
+        return open_store(self.config, self.jobstore.database)
 
     def run(self, *arguments, status=0, **variables):
         """A short command, in this process. Returns all that it printed."""
@@ -158,16 +158,16 @@ class Farm:
         return {f"{job['project']}=={job['version']}": job["state"] for job in listed}
 
     def rows(self, query):
-        with self.ledger.database.read() as connection:
+        with self.jobstore.database.read() as connection:
             return connection.execute(query).all()
 
-    def order(self, project, *versions, target=TARGET, priority=0, **release):
+    def submit(self, project, *versions, target=TARGET, priority=0, **release):
         """Queue releases without asking an index."""
-        orders = [Order(Release(Version(v), **release), target, priority) for v in versions]
-        with self.ledger.entry() as entry:
-            place(entry, project, orders, by_operator=True)
+        requests = [JobRequest(Release(Version(v), **release), target, priority) for v in versions]
+        with self.jobstore.transaction() as transaction:
+            submit(transaction, project, requests, by_operator=True)
 
-    def turns(self, worker="here", timeout=None, **outcome):
+    def processor(self, worker="here", timeout=None, **outcome):
         """A slot in this process, whose builds have this outcome (see `standin.result`)."""
 
         def build(spec, settings, **_):
@@ -178,22 +178,24 @@ class Farm:
         pipeline = Pipeline(build, standin.verify, standin.inputs_key)
         settings = Settings(cache_dir=self.folder / "cache", timeout=timeout)
         runner = Runner(settings, self.store, None, pipeline)
-        return Turns(self.ledger, runner, self.config, worker, f"{worker}/0", lambda: False)
+        return JobProcessor(
+            self.jobstore, runner, self.config, worker, f"{worker}/0", lambda: False
+        )
 
-    def queued_turns(self, project):
+    def queue_entries(self, project):
         query = sa.select(jobs.c.id, jobs.c.turn).join(releases).order_by(jobs.c.id)
         query = query.where(releases.c.project == project, jobs.c.state == State.QUEUED)
-        return [Turn(*row) for row in self.rows(query)]
+        return [QueueEntry(*row) for row in self.rows(query)]
 
     def finish(self, project, **outcome):
         """Do a project's queued jobs here and now."""
-        turns = self.turns(**outcome)
+        processor = self.processor(**outcome)
         with mock.patch.dict(os.environ, STANDIN_PLAN=str(self.plans)):
-            for turn in self.queued_turns(project):
-                turns.take(turn, threading.Event(), threading.Event())
+            for entry in self.queue_entries(project):
+                processor.take(entry, threading.Event(), threading.Event())
 
     def publish(self, project, *versions, target=TARGET, **outcome):
-        self.order(project, *versions, target=target)
+        self.submit(project, *versions, target=target)
         self.finish(project, **outcome)
 
 

@@ -1,4 +1,4 @@
-"""`builder farm`. Commands import the farm only when they run: it needs the `farm` extra."""
+"""Define `builder farm`. Commands import the farm only when they run: it needs an extra."""
 
 import logging
 
@@ -9,7 +9,7 @@ from builder.cli.report import say
 
 
 class _Messages(logging.Handler):
-    """Log lines name packages and quote their errors, so they are untrusted text too."""
+    """Print log lines as untrusted text: they name packages and quote their errors."""
 
     def emit(self, record: logging.LogRecord) -> None:
         colour = "yellow" if record.levelno >= logging.WARNING else None

@@ -1,4 +1,4 @@
-"""`status`, `jobs`, `export`, `prune` and `check`."""
+"""Define `status`, `jobs`, `export`, `prune` and `check`."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -36,9 +36,11 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     from builder.farm.status import totals, workers
 
     with Database.open(farm).read() as connection:
-        counts, crew = totals(connection), workers(connection)
+        counts, running = totals(connection), workers(connection)
     if as_json:
-        click.echo(msgspec.json.encode(msgspec.structs.asdict(counts) | {"workers": crew}).decode())
+        click.echo(
+            msgspec.json.encode(msgspec.structs.asdict(counts) | {"workers": running}).decode()
+        )
         return
     width = max(map(len, ["target", *counts.targets]))
     lines = [f"{'target':{width}}" + "".join(f"{state:>10}" for state in _STATES)]
@@ -51,9 +53,9 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
         f"Rebuilds: {checks['reproduced']:,} reproduced, {checks['differs']:,} not reproduced, "
         f"{checks['pending']:,} to come",
         f"Watches:  {counts.watches:,}, of which {counts.failing_watches:,} could not be checked",
-        f"Workers:  {sum(worker.alive for worker in crew) or 'none'} running",
+        f"Workers:  {sum(worker.alive for worker in running) or 'none'} running",
     ]
-    for worker in crew:
+    for worker in running:
         doing = "; ".join(worker.jobs) or worker.paused
         lines.append(f"  {worker.name}: {worker.condition}{f' ({doing})' if doing else ''}")
     say("\n".join(lines), err=False)
@@ -79,8 +81,8 @@ def jobs(
       builder farm jobs --state failed
       builder farm jobs 'pillow>=11' --json
     """
+    from builder.farm.control import listing
     from builder.farm.database import Database
-    from builder.farm.steering import listing
 
     chosen = selections(specs, settings, everything=not specs)
     with Database.open(farm).read() as connection:
@@ -105,7 +107,7 @@ def export(farm: "FarmConfig", settings: Settings, folder: Path) -> None:
     from builder.farm.catalogue import target_serials
     from builder.farm.database import Database
     from builder.farm.export import export as export_target
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
     from builder.targets.definition import load_target
 
     database = Database.open(farm)
@@ -136,7 +138,7 @@ def prune(farm: "FarmConfig", days: int) -> None:
     """
     from builder.farm import retention
     from builder.farm.database import Database
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
 
     database = Database.open(farm)
     attempts, files, size = retention.prune(database, open_store(farm, database), timedelta(days))
@@ -158,7 +160,7 @@ def check(farm: "FarmConfig", thorough: bool) -> None:
     """
     from builder.farm import retention
     from builder.farm.database import Database
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
 
     database = Database.open(farm)
     store = open_store(farm, database, claim=False)

@@ -1,20 +1,20 @@
-"""`retry`, `cancel`, `skip`, `withdraw` and `verify`."""
+"""Define `retry`, `cancel`, `skip`, `withdraw` and `verify`."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import ORDER, PRIORITY, is_given, job_options, show_changes, with_farm
+from builder.cli.farm.shared import PRIORITY, SUBMIT, is_given, job_options, show_changes, with_farm
 from builder.cli.options import TARGET, with_settings
 from builder.errors import BuilderError, UsageError
 from builder.settings import Settings
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
-    from builder.farm.ledger import Ledger
-    from builder.farm.orders import Change
-    from builder.farm.steering import Selection
+    from builder.farm.control import Selection
+    from builder.farm.jobstore import JobStore
+    from builder.farm.submit import Change
 
 _some_specs = click.argument("specs", nargs=-1, required=True, metavar="SPEC...")
 _any_specs = click.argument("specs", nargs=-1, metavar="[SPEC]...")
@@ -27,7 +27,7 @@ _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the
 @click.option("--built", is_flag=True, help="Built and withdrawn releases too.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Change their priority.")
 @with_farm()
-@with_settings(ORDER)
+@with_settings(SUBMIT)
 def retry(
     farm: "FarmConfig",
     settings: Settings,
@@ -43,7 +43,7 @@ def retry(
       builder farm retry pillow==11.0.0 --apt libwebp-dev
       builder farm retry --all
     """
-    from builder.farm import steering
+    from builder.farm import control
     from builder.farm.schema import State
 
     states = [State.FAILED] if everything else [State.FAILED, State.CANCELLED, State.SKIPPED]
@@ -52,10 +52,10 @@ def retry(
     _apply(
         farm,
         selections(specs, settings, everything=everything),
-        lambda ledger, each: steering.retry(
-            ledger, each, states, priority=priority, options=options
+        lambda jobstore, each: control.retry(
+            jobstore, each, states, priority=priority, options=options
         ),
-        "No job there is at rest without a wheel. For the others, add --built.",
+        "No job there is failed, cancelled or skipped. For built ones, add --built.",
     )
 
 
@@ -73,10 +73,10 @@ def cancel(
     Example:
       builder farm cancel 'numpy<2' --target bookworm-armv7l
     """
-    from builder.farm import steering
+    from builder.farm import control
 
     chosen = selections(specs, settings, everything=everything)
-    _apply(farm, chosen, steering.cancel, "No job there is queued or running.")
+    _apply(farm, chosen, control.cancel, "No job there is queued or running.")
 
 
 @click.command()
@@ -91,15 +91,15 @@ def skip(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], reason:
     Example:
       builder farm skip pywin32 --reason "Windows only"
     """
-    from builder.farm import steering
+    from builder.farm import control
     from builder.targets.definition import load_target
 
     targets = [load_target(name).name for name in settings.target]
-    reason = steering.checked_reason(reason)
+    reason = control.checked_reason(reason)
     _apply(
         farm,
         selections(specs, settings),
-        lambda ledger, each: steering.skip(ledger, each, reason, targets),
+        lambda jobstore, each: control.skip(jobstore, each, reason, targets),
         "No job there is without a wheel. To take one off the index, use `withdraw`.",
     )
 
@@ -116,13 +116,13 @@ def withdraw(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], rea
     Example:
       builder farm withdraw pillow==11.0.0 --reason "Built without WebP"
     """
-    from builder.farm import steering
+    from builder.farm import control
 
-    reason = steering.checked_reason(reason)
+    reason = control.checked_reason(reason)
     _apply(
         farm,
         selections(specs, settings),
-        lambda ledger, each: steering.withdraw(ledger, each, reason),
+        lambda jobstore, each: control.withdraw(jobstore, each, reason),
         "No wheel there is listed.",
     )
 
@@ -141,18 +141,18 @@ def verify(
     Example:
       builder farm verify markupsafe==3.0.2
     """
-    from builder.farm import steering
+    from builder.farm import control
 
     chosen = selections(specs, settings, everything=everything)
-    _apply(farm, chosen, steering.reverify, "No release there is built.")
+    _apply(farm, chosen, control.reverify, "No release there is built.")
 
 
 def selections(
     specs: Sequence[str], settings: Settings, *, everything: bool = False
 ) -> list["Selection"]:
-    """Jobs of every target are meant, unless the command line names some."""
+    """Select the jobs that specs name, on every target unless the command line names some."""
     from builder.farm import intake
-    from builder.farm.steering import Selection
+    from builder.farm.control import Selection
     from builder.targets.definition import load_target
 
     if everything == bool(specs):
@@ -166,14 +166,14 @@ def selections(
 def _apply(
     farm: "FarmConfig",
     chosen: Sequence["Selection"],
-    action: Callable[["Ledger", "Selection"], list["Change"]],
+    action: Callable[["JobStore", "Selection"], list["Change"]],
     why_none: str,
 ) -> None:
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
 
-    ledger, unmatched = Ledger.open(farm), []
+    jobstore, unmatched = JobStore.open(farm), []
     for selection in chosen:
-        show_changes(changes := action(ledger, selection))
+        show_changes(changes := action(jobstore, selection))
         if selection.project and not changes:
             unmatched.append(f"{selection.project}{selection.versions}")
     if unmatched:

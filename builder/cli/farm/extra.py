@@ -1,4 +1,4 @@
-"""Whether the `farm` extra is installed, and the command that installs it."""
+"""Check that the `farm` extra is installed, and say how to install it."""
 
 import shlex
 import sys
@@ -21,7 +21,7 @@ def require() -> None:
 
 
 def install_command() -> str:
-    """Names the libraries: builder's own source may be gone, and it is not on PyPI."""
+    """Write a command that names the libraries, as builder itself is on no index."""
     from importlib.metadata import requires
 
     declared = (line.partition(";") for line in requires("builder") or ())

@@ -1,4 +1,4 @@
-"""`add`, `watch` and `unwatch`."""
+"""Define `add`, `watch` and `unwatch`."""
 
 from datetime import UTC, datetime, time
 from pathlib import Path
@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import ORDER, PRIORITY, job_options, show_changes, with_farm
+from builder.cli.farm.shared import PRIORITY, SUBMIT, job_options, show_changes, with_farm
 from builder.cli.options import with_settings
 from builder.cli.report import say, show_error
 from builder.errors import BuilderError, UsageError
@@ -14,7 +14,7 @@ from builder.settings import Settings, parse_moment
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
 
 _files = click.option(
     "-r", "--requirement", "files", type=Path, multiple=True, metavar="FILE",
@@ -31,7 +31,7 @@ _priority = click.option(
 @_priority
 @click.option("--if-needed", is_flag=True, help="Skip releases that publish a fitting wheel.")
 @with_farm()
-@with_settings(ORDER)
+@with_settings(SUBMIT)
 def add(
     farm: "FarmConfig",
     settings: Settings,
@@ -50,13 +50,13 @@ def add(
       builder farm add -r requirements.txt --if-needed
     """
     from builder.farm import intake
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
 
     if not (specs or files):
         raise UsageError("Nothing to add.", hint="Name a release, or a file with -r.")
-    terms = intake.Terms(priority, job_options(settings), if_needed)
+    terms = intake.JobOptions(priority, job_options(settings), if_needed)
     status = 0
-    for result in intake.add(Ledger.open(farm), settings, specs, files, terms):
+    for result in intake.add(JobStore.open(farm), settings, specs, files, terms):
         if isinstance(result, BuilderError):
             status = max(status, show_error(result))
         else:
@@ -82,7 +82,7 @@ def add(
 @click.option("--now", is_flag=True, help="Check every watched project now.")
 @_priority
 @with_farm()
-@with_settings(ORDER)
+@with_settings(SUBMIT)
 def watch(
     farm: "FarmConfig",
     settings: Settings,
@@ -107,7 +107,7 @@ def watch(
     """
     from builder.farm import intake, watchlist
     from builder.farm.config import check_schedule
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
     from builder.farm.watch import check
     from builder.targets.definition import load_target
 
@@ -125,12 +125,12 @@ def watch(
         options=job_options(settings),
         schedule=" ".join(schedule.split()),
     )
-    ledger = Ledger.open(farm)
+    jobstore = JobStore.open(farm)
     if not (names or now):
-        _show_watches(ledger, farm)
+        _show_watches(jobstore, farm)
         return 0
-    watchlist.follow(ledger, settings, names, rule, farm.schedule)
-    show_changes(check(ledger, farm, settings, projects=None if now else names))
+    watchlist.follow(jobstore, settings, names, rule, farm.schedule)
+    show_changes(check(jobstore, farm, settings, projects=None if now else names))
     if names:
         count = names[0] if len(names) == 1 else f"{len(names)} projects"
         say(f"Workers will check {count} on the schedule {rule.schedule or farm.schedule}.")
@@ -148,10 +148,10 @@ def unwatch(farm: "FarmConfig", projects: tuple[str, ...]) -> None:
       builder farm unwatch pyyaml
     """
     from builder.farm import intake, watchlist
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
 
-    names, ledger = intake.read_names(projects, ()), Ledger.open(farm)
-    if unknown := [name for name in names if not watchlist.unfollow(ledger, name)]:
+    names, jobstore = intake.read_names(projects, ()), JobStore.open(farm)
+    if unknown := [name for name in names if not watchlist.unfollow(jobstore, name)]:
         raise BuilderError(f"Not watched: {', '.join(unknown)}.", hint="See `builder farm watch`.")
 
 
@@ -161,10 +161,10 @@ def _start_of(date: str) -> datetime:
     return datetime.combine(moment, time.min, UTC) if moment.time() == time.max else moment
 
 
-def _show_watches(ledger: "Ledger", farm: "FarmConfig") -> None:
+def _show_watches(jobstore: "JobStore", farm: "FarmConfig") -> None:
     from builder.farm.watchlist import named
 
-    with ledger.database.read() as connection:
+    with jobstore.database.read() as connection:
         watches = named(connection)
     for each in watches:
         which = f"the latest {each.latest}" if each.latest else "all releases"

@@ -1,4 +1,4 @@
-"""`up`, `worker` and `serve`."""
+"""Define `up`, `worker` and `serve`."""
 
 from typing import TYPE_CHECKING
 

@@ -1,4 +1,4 @@
-"""Flags and output that the farm's commands have in common."""
+"""Provide the flags and output that the farm's commands have in common."""
 
 import functools
 from collections.abc import Callable, Iterable
@@ -15,19 +15,19 @@ from builder.settings import Settings
 from builder.util.text import without_credentials
 
 if TYPE_CHECKING:
-    from builder.farm.orders import Change
+    from builder.farm.submit import Change
 
 BUILD = {name: flag for name, flag in options.EVERYTHING.items() if name not in options.OUTPUT}
 """The settings that a worker takes."""
 
-_TRAVELLING = (
+_JOB_SETTINGS = (
     options.INDEXES
     | options.RECIPES
     | {"trusted_host": options.NETWORK["trusted_host"], "timeout": options.LIMITS["timeout"]}
     | {"emulate_all": options.SANDBOX["emulate_all"]}
 )
-ORDER = options.TARGET | _TRAVELLING | options.NETWORK | options.CACHE
-"""The settings that an order takes."""
+SUBMIT = options.TARGET | _JOB_SETTINGS | options.NETWORK | options.CACHE
+"""The settings that commands which queue jobs take."""
 
 PRIORITY = click.IntRange(-1000, 1000)
 
@@ -57,11 +57,11 @@ def is_given(name: str) -> bool:
 
 
 def job_options(settings: Settings) -> dict[str, object]:
-    """The flags of this command line that workers are to apply."""
+    """Collect the flags of this command line that workers are to apply."""
     from builder.farm.options import capture
 
     # Constraints choose the release, which is done before there is a job.
-    names = [name for name in _TRAVELLING if is_given(name) and name != "constraint"]
+    names = [name for name in _JOB_SETTINGS if is_given(name) and name != "constraint"]
     spelled = str([getattr(settings, name) for name in names])
     if spelled != without_credentials(spelled):
         say(

@@ -1,4 +1,4 @@
-"""Alembic's entry point. `Database` opens the connection, and holds the lock."""
+"""Run the migrations for Alembic. `Database` opens the connection, and holds the lock."""
 
 from alembic import context
 

@@ -1,1 +1,1 @@
-"""The read-only server: the index for installers, and pages for people."""
+"""Serve the index to installers, and pages to people. Nothing here writes."""

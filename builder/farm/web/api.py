@@ -1,4 +1,4 @@
-"""What programs other than installers ask for: piwheels' JSON, logs, records and health."""
+"""Serve piwheels' JSON, logs, records, metrics and the health check."""
 
 from functools import partial
 
@@ -7,9 +7,9 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from builder.farm.pairing import check_pair
+from builder.farm.identity import check_identity
 from builder.farm.schema import identity
-from builder.farm.store import Shelf
+from builder.farm.store import FileKind
 from builder.farm.web.metrics import metrics
 from builder.farm.web.piwheels import project_json
 from builder.farm.web.responses import conditional
@@ -32,7 +32,7 @@ def routes(site: Site) -> list[Route]:
 def _health(site: Site, request: Request) -> Response:
     with site.database.read() as connection:
         farm = connection.execute(identity.select()).one()
-    check_pair(farm, site.store)
+    check_identity(farm, site.store)
     return JSONResponse({"status": "ok"}, headers={"Cache-Control": "no-store"})
 
 
@@ -47,5 +47,5 @@ def _log(site: Site, request: Request) -> Response:
 def _record(site: Site, request: Request) -> Response:
     if (sha256 := site.build(request).record_sha256) is None:
         raise HTTPException(404, "This attempt left no record.")
-    record = site.store.read(Shelf.RECORDS, sha256)
+    record = site.store.read(FileKind.RECORDS, sha256)
     return conditional(request, record, f'"{sha256}"', "application/json")

@@ -1,4 +1,4 @@
-"""The numbers behind the charts. The templates draw them, with no script."""
+"""Compute the numbers behind the charts. The templates draw them, with no script."""
 
 import math
 from collections import Counter
@@ -30,7 +30,7 @@ class Bar:
 
     @property
     def success(self) -> float:
-        """In percent."""
+        """Return the share of attempts that succeeded, in percent."""
         return 100 * self.built / self.total if self.total else 0
 
 
@@ -45,7 +45,7 @@ class Charts:
 
     @property
     def scale(self) -> int:
-        """A round, even number that no bar exceeds."""
+        """Return a round, even number that no bar exceeds."""
         tallest = max(2, *(bar.total for bar in self.bars))
         unit: int = max(2, 10 ** int(math.log10(tallest)))
         return math.ceil(tallest / unit) * unit

@@ -1,4 +1,4 @@
-"""What a project's page shows. Of the releases on other pages, it reads as little as it can."""
+"""Query a project's table of releases by target, reading little of those on other pages."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -34,7 +34,7 @@ _INSTALLABLE = (
 
 
 class Cell(NamedTuple):
-    """One release on one target."""
+    """Describe one release on one target."""
 
     state: str
     build_id: int | None
@@ -43,7 +43,7 @@ class Cell(NamedTuple):
 
 
 def cells(connection: sa.Connection, shown: Sequence[Row]) -> dict[tuple[int, str], Cell]:
-    """By release id and target: the newest listed wheel, or else how the job stands."""
+    """Map each release id and target to the newest listed wheel, or else the job's state."""
     found = {}
     every = {"ids": [release.id for release in shown]}
     for release, target, kind, state, reason, build in connection.execute(_JOBS, every).all():
@@ -58,7 +58,7 @@ def cells(connection: sa.Connection, shown: Sequence[Row]) -> dict[tuple[int, st
 
 
 def best_files(connection: sa.Connection, project: str, newest_first: Sequence[Row]) -> list[Row]:
-    """What pip would choose for each target."""
+    """Choose the file that pip would for each target."""
     offered: dict[str, set[int]] = {}
     for release_id, target in connection.execute(_INSTALLABLE, {"project": project}).all():
         offered.setdefault(target, set()).add(release_id)

@@ -1,4 +1,4 @@
-"""`/TARGET/simple/`: what pip and uv talk to."""
+"""Serve `/TARGET/simple/` to pip and uv."""
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -7,7 +7,7 @@ from starlette.routing import Route
 
 from builder.farm import catalogue, simple
 from builder.farm.database import Database
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 from builder.farm.web.responses import (
     Memo,
     byte_span,
@@ -25,6 +25,8 @@ _VARY = {"Vary": "Accept"}
 
 
 class Index:
+    """Serve each target's pages and wheels."""
+
     def __init__(self, database: Database, store: Store) -> None:
         self._database, self._store = database, store
         self._roots = Memo[dict[bool, tuple[bytes, str]]]()
@@ -83,7 +85,7 @@ class Index:
         if is_fresh(request, etag):
             return Response(status_code=304, headers=headers)
         if wheel != filename:
-            metadata = self._store.read(Shelf.METADATA, file.metadata_sha256)
+            metadata = self._store.read(FileKind.METADATA, file.metadata_sha256)
             return Response(metadata, media_type="text/plain", headers=headers)
         return self._wheel(request, file.sha256, file.size, headers)
 
@@ -95,9 +97,11 @@ class Index:
             start, end = span
             headers["Content-Range"] = f"bytes {start}-{end - 1}/{size}"
             headers["Content-Length"] = str(end - start)
-            return StreamingResponse(self._store.chunks(Shelf.WHEELS, sha256, span), 206, headers)
+            return StreamingResponse(
+                self._store.chunks(FileKind.WHEELS, sha256, span), 206, headers
+            )
         headers["Content-Length"] = str(size)
-        return StreamingResponse(self._store.checked_chunks(Shelf.WHEELS, sha256), 200, headers)
+        return StreamingResponse(self._store.checked_chunks(FileKind.WHEELS, sha256), 200, headers)
 
 
 def _form(request: Request) -> str:

@@ -1,4 +1,4 @@
-"""A window on a log that may be hundreds of megabytes long."""
+"""Read part of a log that may be hundreds of megabytes long."""
 
 import re
 from collections import deque
@@ -23,7 +23,7 @@ class Line(NamedTuple):
 
 
 def read_window(log: BufferedIOBase, start: int | None) -> tuple[list[Line], bool]:
-    """The lines from number `start`, or else the last ones; and whether more follow."""
+    """Read the lines from number `start`, or else the last ones, and tell whether more follow."""
     window: deque[tuple[int, bytes]] = deque(maxlen=WINDOW)
     more = False
     for number, line in enumerate(_bounded_lines(log), 1):

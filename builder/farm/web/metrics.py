@@ -1,4 +1,4 @@
-"""The farm's state, for Prometheus."""
+"""Report the farm's state to Prometheus."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Pages for people. Jinja escapes everything, and no page has a script."""
+"""Render the pages for people. Jinja escapes everything, and no page has a script."""
 
 import re
 import shlex
@@ -17,7 +17,7 @@ from builder.errors import BuilderError
 from builder.farm import catalogue, status, watchlist
 from builder.farm.database import Row, now
 from builder.farm.schema import State
-from builder.farm.store import Shelf
+from builder.farm.store import FileKind
 from builder.farm.web import charts, grid, logs
 from builder.farm.web.responses import moved, project_name
 from builder.farm.web.site import Site
@@ -122,7 +122,9 @@ class Pages:
         record, lines, more, unreadable = None, list[logs.Line](), False, False
         try:
             if build.record_sha256:
-                record = parse_record(store.read(Shelf.RECORDS, build.record_sha256), "the record")
+                record = parse_record(
+                    store.read(FileKind.RECORDS, build.record_sha256), "the record"
+                )
             if build.log_sha256:
                 log = store.open_log(build.log_sha256)
                 lines, more = logs.read_window(log, _number(request, "from"))

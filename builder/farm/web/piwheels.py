@@ -1,4 +1,4 @@
-"""A project as piwheels' JSON describes it, so that the clients of that work."""
+"""Describe a project as piwheels' JSON does, so that the clients of that work."""
 
 from urllib.parse import quote, urljoin
 

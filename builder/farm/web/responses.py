@@ -1,4 +1,4 @@
-"""The parts of HTTP that several routes share."""
+"""Handle the parts of HTTP that several routes share."""
 
 import hashlib
 import re
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class Memo(Generic[T]):
-    """The last answer for each key, kept until its version changes. One thread computes it."""
+    """Keep the last answer for each key until its version changes. One thread computes it."""
 
     def __init__(self) -> None:
         self._kept: dict[Hashable, tuple[object, T]] = {}
@@ -37,7 +37,7 @@ def tagged(body: bytes) -> tuple[bytes, str]:
 def conditional(
     request: Request, body: bytes, etag: str, media_type: str, headers: Mapping[str, str] = {}
 ) -> Response:
-    """A page that clients may keep, and must ask about before each use."""
+    """Send a page that clients may keep, and must ask about before each use."""
     headers = {"ETag": etag, "Cache-Control": "no-cache", **headers}
     if is_fresh(request, etag):
         return Response(status_code=304, headers=headers)
@@ -50,7 +50,7 @@ def is_fresh(request: Request, etag: str) -> bool:
 
 
 def negotiate(accept: str, offered: tuple[str, ...]) -> str | None:
-    """The offered type that the client likes best.
+    """Choose the offered type that the client likes best.
 
     Among equals, a named type beats a wildcard. Of named ones the last offered wins, and of
     the others the first: so `offered` runs from the most widely understood to the richest.
@@ -71,12 +71,12 @@ def negotiate(accept: str, offered: tuple[str, ...]) -> str | None:
 
 
 def field(request: Request, name: str) -> str:
-    """A header that holds a list, which a client may send on several lines."""
+    """Read a header that holds a list, which a client may send on several lines."""
     return ",".join(request.headers.getlist(name))
 
 
 def byte_span(request: Request, size: int, etag: str) -> tuple[int, int] | None:
-    """The start and end of the one range that was asked for. Other forms get the whole file."""
+    """Return the start and end of the one range asked for. Other forms get the whole file."""
     match = re.fullmatch(r"bytes=(\d{0,18})-(\d{0,18})", request.headers.get("range", ""))
     if not match or not any(match.groups()) or request.headers.get("if-range", etag) != etag:
         return None
@@ -96,6 +96,6 @@ def project_name(request: Request) -> str:
 
 
 def moved(request: Request, location: str) -> Response:
-    """`location` is relative, so that it holds behind a proxy too."""
+    """Redirect to `location`, which is relative so that it holds behind a proxy too."""
     query = f"?{request.url.query}" if request.url.query else ""
     return Response(status_code=301, headers={"Location": location + query})

@@ -1,4 +1,4 @@
-"""The application, and the process that serves it."""
+"""Assemble the web application, and serve it."""
 
 import logging
 import socket
@@ -21,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from builder.errors import BuilderError, UsageError
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database
-from builder.farm.pairing import open_store
+from builder.farm.identity import open_store
 from builder.farm.processes import Stop, Task
 from builder.farm.store import Store
 from builder.farm.web import api

@@ -1,4 +1,4 @@
-"""What the routes read from."""
+"""Give the routes the catalogue, the store and the farm's address."""
 
 import re
 import time
@@ -22,7 +22,7 @@ class Site:
         self._totals_expire = 0.0
 
     def address(self, request: Request) -> str:
-        """The farm's URL as its users know it, without the last slash."""
+        """Return the farm's URL as its users know it, without the last slash."""
         return (self._public_url or str(request.base_url)).rstrip("/")
 
     def totals(self) -> status.Totals:

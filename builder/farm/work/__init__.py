@@ -1,1 +1,1 @@
-"""Workers: the processes that take jobs, build them and publish the results."""
+"""Run the workers, which take jobs, build them and publish the results."""

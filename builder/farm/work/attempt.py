@@ -1,4 +1,4 @@
-"""One attempt at a job: the build or the rebuild, and what it leaves in the store."""
+"""Make one attempt at a job, and put its wheel, log and record into the store."""
 
 import logging
 import threading
@@ -14,7 +14,7 @@ from builder.farm import options
 from builder.farm.database import Row
 from builder.farm.publish import StoredWheel, store_wheel
 from builder.farm.schema import Outcome
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 from builder.pipeline import api
 from builder.pipeline.verification import Verification
 from builder.settings import Settings
@@ -28,7 +28,7 @@ _LIMITS = ("timeout", "memory", *(n for n in Settings.__struct_fields__ if n.sta
 
 
 class InputsKeys(NamedTuple):
-    """Workers differ in their limits, which count as inputs only for a build that met one."""
+    """Identify a job's inputs. A worker's limits count only for a build that met one."""
 
     plain: str
     with_limits: str
@@ -36,7 +36,7 @@ class InputsKeys(NamedTuple):
 
 @dataclass(frozen=True)
 class Pipeline:
-    """What the farm calls of the rest of builder. The benchmark replaces it."""
+    """Hold the functions that build and verify. Tests and the benchmark replace them."""
 
     build: Callable[..., api.Result] = api.build
     verify: Callable[..., Verification] = api.verify
@@ -45,7 +45,7 @@ class Pipeline:
 
 @dataclass
 class Report:
-    """What came of an attempt."""
+    """Describe what came of an attempt."""
 
     outcome: Outcome = Outcome.FAILED
     cause: Cause | None = None
@@ -64,6 +64,8 @@ class Report:
 
 @dataclass(frozen=True)
 class Runner:
+    """Call the pipeline for a job, and store what it leaves."""
+
     settings: Settings
     store: Store
     shared: api.SharedWheels
@@ -79,7 +81,7 @@ class Runner:
             settings = self._settings_for(job).replace(wheel_dir=folder)
             result = self.pipeline.build(_spec(job), settings, cancel=cancel, shared=self.shared)
             report.log_sha256 = self.store.put_log(result.log)
-            report.record_sha256 = self.store.put(Shelf.RECORDS, result.record_file)
+            report.record_sha256 = self.store.put(FileKind.RECORDS, result.record_file)
             if failure := result.record.failure:
                 report.fail(failure.cause, failure.message)
             elif result.wheel:
@@ -100,7 +102,7 @@ class Runner:
         def work(report: Report, folder: Path) -> None:
             report.original_id = original.id
             record = self.store.download(
-                Shelf.RECORDS, original.record_sha256, folder / "original.record.json"
+                FileKind.RECORDS, original.record_sha256, folder / "original.record.json"
             )
             settings = self._settings_for(job).replace(wheel_dir=folder / "rebuilt")
             verification = self.pipeline.verify(record, settings, cancel=cancel)

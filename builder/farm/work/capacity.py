@@ -1,4 +1,4 @@
-"""What this machine can take on."""
+"""Work out what this machine can take on."""
 
 import logging
 import os
@@ -25,7 +25,7 @@ _MEMORY_A_SLOT = _CORES_A_SLOT * MEMORY_PER_JOB
 
 @dataclass(frozen=True)
 class Plan:
-    """A worker: its name, its targets, and how many builds it runs at once."""
+    """Describe a worker: its name, its targets, and how many builds it runs at once."""
 
     name: str
     targets: tuple[str, ...]
@@ -54,7 +54,7 @@ def plan_worker(config: FarmConfig, settings: Settings) -> Plan:
 
 
 def shortage(config: FarmConfig, settings: Settings) -> str:
-    """Why no build should start now, or nothing."""
+    """Say why no build should start now. Return an empty string if one may."""
     for disk, place in (("its disk", settings.cache_dir), ("the store's disk", locate(config))):
         if isinstance(place, Path) and _free_space(place.absolute()) < config.min_free_disk:
             return f"{disk} has less than {format_size(config.min_free_disk)} free"

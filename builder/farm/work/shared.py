@@ -1,4 +1,4 @@
-"""Build requirements that one worker built, kept for all."""
+"""Share the build requirements that one worker built with all the others."""
 
 import logging
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from pathlib import Path
 from builder.errors import BuilderError
 from builder.farm.database import Database, insert, now
 from builder.farm.schema import shared_wheels
-from builder.farm.store import Shelf, Store
+from builder.farm.store import FileKind, Store
 from builder.records.model import Record
 from builder.records.storage import encode_record, parse_record
 
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class FarmWheels:
-    """The pipeline's `SharedWheels`. A fault here costs a second build, never a job."""
+    """Implement the pipeline's `SharedWheels`. A fault here costs a second build, never a job."""
 
     database: Database
     store: Store
@@ -27,11 +27,11 @@ class FarmWheels:
                 query = shared_wheels.select().where(shared_wheels.c.key == key)
                 if (row := connection.execute(query).first()) is None:
                     return None
-            record = parse_record(self.store.read(Shelf.RECORDS, row.record_sha256), key)
+            record = parse_record(self.store.read(FileKind.RECORDS, row.record_sha256), key)
             if record.wheel is None:
                 return None
             wheel = folder / record.wheel.filename
-            return record, self.store.download(Shelf.WHEELS, row.sha256, wheel)
+            return record, self.store.download(FileKind.WHEELS, row.sha256, wheel)
         except BuilderError as error:
             log.warning("Cannot fetch a shared build requirement: %s", error)
             return None
@@ -39,8 +39,8 @@ class FarmWheels:
     def put(self, key: str, record: Record, wheel: Path) -> None:
         try:
             row = {
-                "sha256": self.store.put(Shelf.WHEELS, wheel),
-                "record_sha256": self.store.put(Shelf.RECORDS, encode_record(record)),
+                "sha256": self.store.put(FileKind.WHEELS, wheel),
+                "record_sha256": self.store.put(FileKind.RECORDS, encode_record(record)),
                 "added": now(),
             }
             with self.database.write() as connection:

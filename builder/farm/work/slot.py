@@ -1,4 +1,4 @@
-"""A process that does one job at a time, and keeps the farm informed."""
+"""Run one job at a time in a process, and send its heartbeats."""
 
 import logging
 import os
@@ -12,32 +12,32 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cause
-from builder.farm import roster, watch, watchlist
+from builder.farm import heartbeats, watch, watchlist
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database, DatabaseUnavailable, now
-from builder.farm.ledger import Ledger
-from builder.farm.pairing import open_store
+from builder.farm.identity import open_store
+from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop
-from builder.farm.queue import Executor, Lane, Queue, Turn
+from builder.farm.queue import Executor, Queue, QueueEntry, QueueName
 from builder.farm.schema import ACTIVE, Kind, State, jobs
-from builder.farm.work import upkeep
+from builder.farm.work import maintenance
 from builder.farm.work.attempt import Pipeline, Report, Runner
 from builder.farm.work.capacity import Plan, shortage
+from builder.farm.work.processor import JobProcessor, back_off, is_for_others, published_build
 from builder.farm.work.shared import FarmWheels
-from builder.farm.work.turns import Turns, back_off, is_for_others, published_build
 from builder.version import __version__
 
 log = logging.getLogger(__name__)
 
 _IDLE = 0.3
 _REVIEW_EVERY = 3600
-_LONGEST_REST = 300
-# DBOS has room again a moment after a turn ends, and says nothing when it finds no work.
-_PATIENCE = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
+_LONGEST_PAUSE = 300
+# DBOS has room again a moment after an entry ends, and says nothing when it finds no work.
+_POLL_DELAYS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32)
 # After an outage of the database, every worker looks dead until it has had time to report.
 _BEATS_BEFORE_JUDGING = 3
 
-_FIRST_IN_LANE = (
+_FIRST_IN_QUEUE = (
     sa.select(jobs.c.release_id, jobs.c.target, jobs.c.priority, jobs.c.since)
     .where(jobs.c.state == State.QUEUED, jobs.c.since <= sa.bindparam("now"))
     .where(jobs.c.kind == sa.bindparam("kind"), jobs.c.target == sa.bindparam("target"))
@@ -48,42 +48,44 @@ _FIRST_IN_LANE = (
 
 @dataclass
 class _Work:
-    turn: Turn
+    entry: QueueEntry
     claimed: threading.Event = field(default_factory=threading.Event)
     cancel: threading.Event = field(default_factory=threading.Event)
 
 
 class Slot:
+    """Take jobs one at a time, and do a worker's regular chores."""
+
     def __init__(self, config: FarmConfig, plan: Plan, pipeline: Pipeline, stop: Stop) -> None:
         self._config, self._plan, self._stop = config, plan, stop
         self._id = f"{plan.name}/{os.urandom(6).hex()}"
         self._database = database = Database(config)
-        self._ledger = Ledger(database, Queue(database))
+        self._jobstore = JobStore(database, Queue(database))
         store = open_store(config, database)
         self._runner = Runner(plan.settings, store, FarmWheels(database, store), pipeline)
-        self._turns = Turns(
-            self._ledger, self._runner, config, plan.name, self._id, lambda: stop.requested
+        self._processor = JobProcessor(
+            self._jobstore, self._runner, config, plan.name, self._id, lambda: stop.requested
         )
-        self._lanes = [Lane(kind, target) for target in plan.targets for kind in Kind]
+        self._queues = [QueueName(kind, target) for target in plan.targets for kind in Kind]
         self._changed = threading.Condition()
         self._work: _Work | None = None
         self._taken = 0
         self._paused = ""
         self._host_faults = 0
-        self._rest = ("", 0.0)
+        self._back_off = ("", 0.0)
         self._steady_beats = 0
         self._reviewed = threading.Event()
         self._closing = threading.Event()
 
     def run(self, *, drain: bool, reviews: bool) -> None:
         """Work until told to stop or, with `drain`, until its targets have nothing left to do."""
-        self._ledger.queue.declare(self._lanes)
+        self._jobstore.queue.declare(self._queues)
         self._update_pause()
         self._report()
         self._executor = Executor(
-            self._database, self._id, self._lanes, on_turn=self._on_turn, on_schedule=self._watch
+            self._database, self._id, self._queues, on_entry=self._on_entry, on_schedule=self._watch
         )
-        watchlist.apply_schedules(self._ledger, self._config.schedule)
+        watchlist.apply_schedules(self._jobstore, self._config.schedule)
         heart = self._repeat(self._beat, self._config.heartbeat)
         if reviews:
             self._repeat(self._review, _REVIEW_EVERY)
@@ -102,10 +104,10 @@ class Slot:
         heart.join()
         self._executor.stop()
         with suppress(DatabaseUnavailable):
-            roster.sign_off(self._database, self._id)
+            heartbeats.deregister(self._database, self._id)
 
     def _wait_until_free(self) -> bool:
-        """Returns whether to go on."""
+        """Wait for the current job to end, and return whether to take another."""
         with self._changed:
             while self._work:
                 if self._stop.urgent:
@@ -114,7 +116,7 @@ class Slot:
         return not self._stop.requested
 
     def _update_pause(self) -> None:
-        reason, until = self._rest
+        reason, until = self._back_off
         paused = reason if time.monotonic() < until else shortage(self._config, self._plan.settings)
         if paused and paused != self._paused:
             log.warning("This worker takes no jobs for now: %s", paused)
@@ -123,27 +125,27 @@ class Slot:
     def _find_work(self) -> bool:
         self._update_pause()
         taken = self._taken
-        for lane in () if self._paused else self._ready_lanes():
-            for seconds in _PATIENCE:
+        for queue in () if self._paused else self._ready_queues():
+            for seconds in _POLL_DELAYS:
                 with self._changed:
-                    self._executor.ask(lane)
+                    self._executor.ask(queue)
                     if self._changed.wait_for(lambda: self._taken != taken, seconds):
                         return True
         return False
 
-    def _ready_lanes(self) -> list[Lane]:
-        """Lanes with a job for this worker, the most urgent first."""
+    def _ready_queues(self) -> list[QueueName]:
+        """List the queues that have a job for this worker, the most urgent first."""
         ready = []
         with self._database.read() as connection:
-            for lane in self._lanes:
-                job = connection.execute(_FIRST_IN_LANE, {"now": now(), **lane._asdict()}).first()
-                if job and lane.kind == Kind.VERIFY:
+            for queue in self._queues:
+                job = connection.execute(_FIRST_IN_QUEUE, {"now": now(), **queue._asdict()}).first()
+                if job and queue.kind == Kind.VERIFY:
                     original = published_build(connection, job)
                     if original and is_for_others(connection, original, self._plan.name):
                         continue
                 if job:
-                    ready.append((-job.priority, job.since, lane))
-        return [lane for *_, lane in sorted(ready)]
+                    ready.append((-job.priority, job.since, queue))
+        return [queue for *_, queue in sorted(ready)]
 
     def _is_drained(self) -> bool:
         if not self._reviewed.is_set():
@@ -154,8 +156,8 @@ class Slot:
         with self._database.read() as connection:
             return connection.execute(left.limit(1)).first() is None
 
-    def _on_turn(self, turn: Turn) -> None:
-        work = _Work(turn)
+    def _on_entry(self, entry: QueueEntry) -> None:
+        work = _Work(entry)
         with self._changed:
             # The answer to an earlier request can come late.
             if wanted := not (self._work or self._stop.requested or self._closing.is_set()):
@@ -163,26 +165,29 @@ class Slot:
                 self._taken += 1
                 self._changed.notify_all()
         if not wanted:
-            self._turns.hand_back(turn)
+            self._processor.requeue(entry)
             return
         try:
-            if report := self._turns.take(turn, work.cancel, work.claimed):
-                self._rest_if_faulty(report)
+            if report := self._processor.take(entry, work.cancel, work.claimed):
+                self._pause_if_faulty(report)
         finally:
             with self._changed:
                 self._work = None
                 self._changed.notify_all()
 
-    def _rest_if_faulty(self, report: Report) -> None:
-        """A broken machine fails fast, and would otherwise use up every job's attempts."""
+    def _pause_if_faulty(self, report: Report) -> None:
+        """Pause after a fault of this host, which would otherwise use up every job's attempts."""
         self._host_faults = self._host_faults + 1 if report.cause == Cause.HOST else 0
         if self._host_faults:
-            seconds = min(back_off(self._config.retry_delay, self._host_faults), _LONGEST_REST)
-            self._rest = (f"it rests after a fault: {report.message}", time.monotonic() + seconds)
+            seconds = min(back_off(self._config.retry_delay, self._host_faults), _LONGEST_PAUSE)
+            self._back_off = (
+                f"it pauses after a fault: {report.message}",
+                time.monotonic() + seconds,
+            )
 
     def _watch(self, schedule: str, due: datetime) -> None:
         try:
-            watch.check_due(self._ledger, self._config, self._plan.settings, schedule, due)
+            watch.check_due(self._jobstore, self._config, self._plan.settings, schedule, due)
         except BuilderError as error:
             log.warning("Cannot check the watched projects: %s", error.message)
         except OSError as error:
@@ -198,25 +203,25 @@ class Slot:
             "memory": int(self._plan.settings.memory or 0),
             "paused": "it is stopping" if self._stop.requested else self._paused,
         }
-        roster.report(self._database, facts, valid_for=self._config.worker_timeout)
+        heartbeats.report(self._database, facts, valid_for=self._config.worker_timeout)
 
     def _beat(self) -> None:
         steady, self._steady_beats = self._steady_beats, 0
         self._report()
         self._steady_beats = steady + 1
         work = self._work
-        if work and work.claimed.is_set() and not self._turns.still_holds(work.turn):
+        if work and work.claimed.is_set() and not self._processor.still_holds(work.entry):
             work.cancel.set()
         if steady >= _BEATS_BEFORE_JUDGING:
-            upkeep.rescue_orphans(self._ledger, self._executor)
-            upkeep.bury_hopeless(self._ledger)
+            maintenance.requeue_orphans(self._jobstore, self._executor)
+            maintenance.fail_abandoned(self._jobstore)
 
     def _review(self) -> None:
         try:
-            upkeep.review_failures(self._ledger, self._runner, self._plan.targets)
+            maintenance.review_failures(self._jobstore, self._runner, self._plan.targets)
         finally:
             self._reviewed.set()
-        self._ledger.queue.forget_finished(now() - timedelta(seconds=_REVIEW_EVERY))
+        self._jobstore.queue.forget_finished(now() - timedelta(seconds=_REVIEW_EVERY))
 
     def _repeat(self, chore: Callable[[], None], interval: float) -> threading.Thread:
         def loop() -> None:

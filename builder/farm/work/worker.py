@@ -1,10 +1,10 @@
-"""A worker, as the tasks that `processes.supervise` runs."""
+"""Make a worker's tasks, for `processes.supervise` to run."""
 
 import logging
 from functools import partial
 
 from builder.farm.config import FarmConfig
-from builder.farm.ledger import Ledger
+from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop, Task
 from builder.farm.work.attempt import Pipeline
 from builder.farm.work.capacity import plan_worker
@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 def worker_tasks(config: FarmConfig, settings: Settings, *, drain: bool) -> list[Task]:
     plan = plan_worker(config, settings)
-    Ledger.open(config).database.close()  # migrates once, before the slots start
+    JobStore.open(config).database.close()  # migrates once, before the slots start
     log.info("Worker %s takes %d at a time of: %s", plan.name, plan.slots, " ".join(plan.targets))
 
     def run_slot(number: int, stop: Stop) -> None:

@@ -1,4 +1,4 @@
-"""What operators can do about jobs and wheels once they exist."""
+"""Retry, cancel, skip and verify jobs, and withdraw wheels, as an operator asks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +8,14 @@ from packaging.specifiers import SpecifierSet
 
 from builder.errors import UsageError
 from builder.farm.database import Row
-from builder.farm.ledger import JOBS, Entry, Ledger
-from builder.farm.orders import Change, Order, place, request_verification
+from builder.farm.jobstore import JOBS, JobStore, Transaction
 from builder.farm.releases import (
     Release,
     listing_changed,
     lock_project,
 )
 from builder.farm.schema import ACTIVE, Kind, State, files, jobs, projects, releases
+from builder.farm.submit import Change, JobRequest, request_verification, submit
 from builder.index.pins import sole_version
 from builder.util.text import printable
 
@@ -24,7 +24,7 @@ _IS_BUILD = jobs.c.kind == Kind.BUILD
 
 @dataclass(frozen=True)
 class Selection:
-    """Some jobs. An empty part selects all."""
+    """Select jobs. An empty field selects all."""
 
     project: str = ""
     versions: SpecifierSet = field(default_factory=SpecifierSet)
@@ -46,7 +46,7 @@ class Selection:
 
 
 def retry(
-    ledger: Ledger,
+    jobstore: JobStore,
     selection: Selection,
     states: Iterable[State],
     *,
@@ -55,72 +55,78 @@ def retry(
 ) -> list[Change]:
     """Queue jobs again, whether or not their inputs have changed."""
     changes = []
-    with ledger.entry() as entry:
-        if selection.is_whole_project and _set_skip_reason(entry, selection.project, None):
+    with jobstore.transaction() as transaction:
+        if selection.is_whole_project and _set_skip_reason(transaction, selection.project, None):
             changes.append(Change(selection.project, "*", "every target", "allowed"))
         waiting = (jobs.c.state == State.QUEUED) & (jobs.c.faults > 0)
         chosen = (jobs.c.state.in_(list(states)) | waiting) & releases.c.removed.is_(None)
-        for job in _selected(entry, selection, _IS_BUILD, chosen):
+        for job in _selected(transaction, selection, _IS_BUILD, chosen):
             merged = {**job.options, **(options or {})}
-            entry.enqueue(job, priority=priority, options=merged, faults=0, recheck=False)
+            transaction.enqueue(job, priority=priority, options=merged, faults=0, recheck=False)
             changes.append(_changed(job, State.QUEUED))
     return changes
 
 
-def cancel(ledger: Ledger, selection: Selection) -> list[Change]:
+def cancel(jobstore: JobStore, selection: Selection) -> list[Change]:
     """Take jobs out of the queue, and stop those that are running."""
-    with ledger.entry() as entry:
-        found = _selected(entry, selection, jobs.c.state.in_(ACTIVE))
+    with jobstore.transaction() as transaction:
+        found = _selected(transaction, selection, jobs.c.state.in_(ACTIVE))
         for job in found:
-            entry.settle(job, State.CANCELLED, held=True)
+            transaction.finish(job, State.CANCELLED, held=True)
     return [
         _changed(job, State.CANCELLED, "" if job.kind == Kind.BUILD else "its verification")
         for job in found
     ]
 
 
-def skip(ledger: Ledger, selection: Selection, reason: str, targets: Sequence[str]) -> list[Change]:
-    """Never build these. A pinned release that has no job yet gets one for each of `targets`."""
+def skip(
+    jobstore: JobStore, selection: Selection, reason: str, targets: Sequence[str]
+) -> list[Change]:
+    """Mark jobs as never to be built. A pin that has no job yet gets one for each of `targets`."""
     project, changes = selection.project, []
-    with ledger.entry() as entry:
+    with jobstore.transaction() as transaction:
         if selection.is_whole_project:
-            lock_project(entry.connection, project)
-            _set_skip_reason(entry, project, reason)
+            lock_project(transaction.connection, project)
+            _set_skip_reason(transaction, project, reason)
             changes.append(Change(project, "*", "every target", State.SKIPPED, reason))
-        elif (version := sole_version(selection.versions)) and not _selected(entry, selection):
-            orders = [Order(Release(version), target, skip_reason=reason) for target in targets]
-            place(entry, project, orders, by_operator=True)
+        elif (version := sole_version(selection.versions)) and not _selected(
+            transaction, selection
+        ):
+            requests = [
+                JobRequest(Release(version), target, skip_reason=reason) for target in targets
+            ]
+            submit(transaction, project, requests, by_operator=True)
         unbuilt = jobs.c.state.not_in((State.BUILT, State.WITHDRAWN))
-        for job in _selected(entry, selection, _IS_BUILD, unbuilt):
-            entry.settle(job, State.SKIPPED, reason, held=True)
+        for job in _selected(transaction, selection, _IS_BUILD, unbuilt):
+            transaction.finish(job, State.SKIPPED, reason, held=True)
             changes.append(_changed(job, State.SKIPPED, reason))
     return changes
 
 
-def withdraw(ledger: Ledger, selection: Selection, reason: str) -> list[Change]:
+def withdraw(jobstore: JobStore, selection: Selection, reason: str) -> list[Change]:
     """Take the wheels of these jobs off the index."""
     changes = []
-    with ledger.entry() as entry:
-        lock_project(entry.connection, selection.project, create=False)
-        for job in _selected(entry, selection, _IS_BUILD):
+    with jobstore.transaction() as transaction:
+        lock_project(transaction.connection, selection.project, create=False)
+        for job in _selected(transaction, selection, _IS_BUILD):
             listed = files.update().where(
                 files.c.release_id == job.release_id,
                 files.c.target == job.target,
                 files.c.withdrawn.is_(None),
             )
-            if entry.connection.execute(listed.values(withdrawn=reason)).rowcount:
-                entry.settle(job, State.WITHDRAWN, reason, held=True)
-                listing_changed(entry.connection, job.target)
+            if transaction.connection.execute(listed.values(withdrawn=reason)).rowcount:
+                transaction.finish(job, State.WITHDRAWN, reason, held=True)
+                listing_changed(transaction.connection, job.target)
                 changes.append(_changed(job, State.WITHDRAWN, reason))
     return changes
 
 
-def reverify(ledger: Ledger, selection: Selection) -> list[Change]:
+def reverify(jobstore: JobStore, selection: Selection) -> list[Change]:
     """Have published wheels built again and compared, whatever the farm's share."""
-    with ledger.entry() as entry:
-        found = _selected(entry, selection, _IS_BUILD, jobs.c.state == State.BUILT)
+    with jobstore.transaction() as transaction:
+        found = _selected(transaction, selection, _IS_BUILD, jobs.c.state == State.BUILT)
         for job in found:
-            request_verification(entry, job)
+            request_verification(transaction, job)
     return [_changed(job, State.QUEUED, "to be verified") for job in found]
 
 
@@ -139,15 +145,17 @@ def checked_reason(text: str) -> str:
     return reason
 
 
-def _selected(entry: Entry, selection: Selection, *conditions: sa.ColumnElement[bool]) -> list[Row]:
-    found = entry.find(*conditions, *selection.conditions)
+def _selected(
+    transaction: Transaction, selection: Selection, *conditions: sa.ColumnElement[bool]
+) -> list[Row]:
+    found = transaction.find(*conditions, *selection.conditions)
     return [job for job in found if selection.has_version(job.version)]
 
 
-def _set_skip_reason(entry: Entry, project: str, reason: str | None) -> bool:
+def _set_skip_reason(transaction: Transaction, project: str, reason: str | None) -> bool:
     differs = (projects.c.name == project) & projects.c.skip_reason.is_distinct_from(reason)
     update = projects.update().where(differs).values(skip_reason=reason)
-    return bool(entry.connection.execute(update).rowcount)
+    return bool(transaction.connection.execute(update).rowcount)
 
 
 def _changed(job: Row, state: State, note: str = "") -> Change:

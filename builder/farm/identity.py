@@ -1,4 +1,4 @@
-"""A catalogue and a store belong together.
+"""Check that a catalogue and a store belong to the same farm.
 
 With another store, a worker would list wheels that no server has. With another catalogue,
 `prune` would find every wheel unneeded.
@@ -12,23 +12,26 @@ from builder.farm.store import OWNER, Store
 
 
 def open_store(config: FarmConfig, database: Database, *, claim: bool = True) -> Store:
-    """The catalogue's own store. The first that is opened with `claim` becomes that."""
+    """Open the catalogue's own store. The first that is opened with `claim` becomes that."""
     store = Store(config)
     with database.read() as connection:
         farm = connection.execute(identity.select()).one()
     if claim and not farm.has_store:
         with database.write() as connection:
             farm = connection.execute(identity.select().with_for_update()).one()
-            check_pair(farm, store)
+            check_identity(farm, store)
             store.set_owner(farm.id)
             connection.execute(identity.update().values(has_store=True))
     else:
-        check_pair(farm, store)
+        check_identity(farm, store)
     return store
 
 
-def check_pair(farm: Row, store: Store) -> None:
-    """`farm` is the row of `identity`. A missing bucket, or an empty mount point, has no owner."""
+def check_identity(farm: Row, store: Store) -> None:
+    """Refuse a store that is not that of `farm`, the row of `identity`.
+
+    A missing bucket, or an empty mount point, has no owner.
+    """
     owner = store.owner()
     if owner not in (farm.id, None):
         raise UsageError(

@@ -1,4 +1,4 @@
-"""The state of jobs. A job and its place in the queue change in one transaction."""
+"""Change the state of jobs. A job and its queue entry change in one transaction."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database, Row, now
-from builder.farm.queue import Lane, Queue, Turn
+from builder.farm.queue import Queue, QueueEntry, QueueName
 from builder.farm.schema import Kind, State, jobs, releases
 
 JOBS = sa.select(jobs, releases.c.project, releases.c.version, releases.c.sdist).join(releases)
@@ -17,6 +17,8 @@ JOBS = sa.select(jobs, releases.c.project, releases.c.version, releases.c.sdist)
 
 @dataclass(frozen=True)
 class NewJob:
+    """Describe a job that is about to be created."""
+
     release_id: int
     target: str
     priority: int
@@ -28,15 +30,15 @@ class NewJob:
 
 
 @dataclass
-class Entry:
-    """One transaction."""
+class Transaction:
+    """Change jobs and their queue entries together, or not at all."""
 
     connection: sa.Connection
     queue: Queue
-    stale: list[Turn] = field(default_factory=list)
+    stale: list[QueueEntry] = field(default_factory=list)
 
     def find(self, *conditions: sa.ColumnElement[bool], skip_locked: bool = False) -> list[Row]:
-        """Jobs with their releases' names, locked until the transaction ends."""
+        """Find jobs, with their releases' names, and lock them until the transaction ends."""
         query = JOBS.where(*conditions).order_by(jobs.c.id)
         query = query.with_for_update(of=jobs, skip_locked=skip_locked)
         return list(self.connection.execute(query))
@@ -54,8 +56,8 @@ class Entry:
         columns = (jobs.c.id, jobs.c.kind, jobs.c.target, jobs.c.state, jobs.c.priority)
         for job in sorted(self.connection.execute(jobs.insert().returning(*columns), rows)):
             if job.state == State.QUEUED:
-                lane = Lane(Kind(job.kind), job.target)
-                self.queue.put(self.connection, Turn(job.id, 1), lane, priority=job.priority)
+                queue = QueueName(Kind(job.kind), job.target)
+                self.queue.put(self.connection, QueueEntry(job.id, 1), queue, priority=job.priority)
 
     def enqueue(
         self,
@@ -66,48 +68,52 @@ class Entry:
         resumed: bool = False,
         **changes: object,
     ) -> None:
-        """Give a job its next turn."""
-        turn = Turn(job.id, job.turn + 1)
+        """Queue a job again, under a new entry that makes any earlier one stale."""
+        entry = QueueEntry(job.id, job.turn + 1)
         priority = job.priority if priority is None else priority
         self._leave(
             job,
             {"reason": "", "held": False, "since": now() + timedelta(seconds=delay)}
-            | {"state": State.QUEUED, "turn": turn.number, "priority": priority}
+            | {"state": State.QUEUED, "turn": entry.number, "priority": priority}
             | changes,
         )
-        lane = Lane(Kind(job.kind), job.target)
-        self.queue.put(self.connection, turn, lane, priority=priority, delay=delay, resumed=resumed)
+        queue = QueueName(Kind(job.kind), job.target)
+        self.queue.put(
+            self.connection, entry, queue, priority=priority, delay=delay, resumed=resumed
+        )
 
-    def settle(self, job: Row, state: State, reason: str = "", **changes: object) -> None:
-        """Bring a job to rest. A worker that has it will notice, and stop."""
+    def finish(self, job: Row, state: State, reason: str = "", **changes: object) -> None:
+        """Put a job in a final state. A worker that has it will notice, and stop."""
         self._leave(
             job, {"state": state, "reason": reason, "held": False, "since": now()} | changes
         )
 
     def _leave(self, job: Row, changes: Mapping[str, object]) -> None:
         if job.state == State.QUEUED:
-            self.stale.append(Turn(job.id, job.turn))
+            self.stale.append(QueueEntry(job.id, job.turn))
         update = jobs.update().where(jobs.c.id == job.id)
         self.connection.execute(update, {"slot": None, **changes})
 
 
 @dataclass(frozen=True)
-class Ledger:
+class JobStore:
+    """Open transactions on the catalogue and the queue."""
+
     database: Database
     queue: Queue
 
     @classmethod
-    def open(cls, config: FarmConfig) -> "Ledger":
+    def open(cls, config: FarmConfig) -> "JobStore":
         database = Database.open(config)
         return cls(database, Queue.open(database))
 
     @contextmanager
-    def entry(self) -> Iterator[Entry]:
+    def transaction(self) -> Iterator[Transaction]:
         with self.database.write() as connection:
-            entry = Entry(connection, self.queue)
-            yield entry
-        # Only tidiness: a stale turn that is left in the queue does nothing when it is taken.
-        self.queue.drop(entry.stale)
+            transaction = Transaction(connection, self.queue)
+            yield transaction
+        # Only tidiness: a stale entry that is left in the queue does nothing when it is taken.
+        self.queue.drop(transaction.stale)
 
 
 def describe(job: Row) -> str:

@@ -1,4 +1,4 @@
-"""Which workers are alive."""
+"""Track which workers are alive."""
 
 from collections.abc import Mapping
 from datetime import timedelta
@@ -12,7 +12,7 @@ _REMEMBERED = timedelta(days=1)
 
 
 def report(database: Database, facts: Mapping[str, object], *, valid_for: float) -> None:
-    """A slot's sign of life."""
+    """Record a slot's heartbeat."""
     with database.write() as connection:
         moment = shared_now(connection)
         news = {"expires": moment + timedelta(seconds=valid_for), "paused": facts["paused"]}
@@ -20,7 +20,7 @@ def report(database: Database, facts: Mapping[str, object], *, valid_for: float)
         connection.execute(statement.on_conflict_do_update(index_elements=["id"], set_=news))
 
 
-def sign_off(database: Database, slot: str) -> None:
+def deregister(database: Database, slot: str) -> None:
     with database.write() as connection:
         long_lost = slots.c.expires < shared_now(connection) - _REMEMBERED
         connection.execute(slots.delete().where((slots.c.id == slot) | long_lost))
@@ -31,7 +31,7 @@ def alive(connection: sa.Connection) -> list[Row]:
 
 
 def recent(connection: sa.Connection) -> list[Row]:
-    """Slots that are alive or were lately lost, with a column `alive`."""
+    """List the slots that are alive or were lately lost, with a column `alive`."""
     moment = shared_now(connection)
     query = sa.select(slots, (slots.c.expires > moment).label("alive"))
     query = query.where(slots.c.expires > moment - _REMEMBERED)

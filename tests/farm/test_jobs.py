@@ -1,4 +1,4 @@
-"""Adding jobs and steering them, with the turns taken in this process."""
+"""Adding and controlling jobs, with the builds done in this process."""
 
 import threading
 
@@ -25,8 +25,8 @@ def releases(index, tmp_path):
     index.add(make_wheel(tmp_path, "demo_app", "2.0"))
 
 
-def take(turns, turn):
-    return turns.take(turn, threading.Event(), threading.Event())
+def take(processor, entry):
+    return processor.take(entry, threading.Event(), threading.Event())
 
 
 def filenames(farm):
@@ -41,14 +41,14 @@ def test_a_job_is_unique_by_release_and_target(either, releases):
     assert either.status()["jobs"]["queued"] == 3
 
 
-def test_orders_at_the_same_moment_make_one_job(either):
-    either.order("first", "1")
-    threads = [threading.Thread(target=either.order, args=("demo", "1", "2")) for _ in range(4)]
+def test_requests_at_the_same_moment_make_one_job(either):
+    either.submit("first", "1")
+    threads = [threading.Thread(target=either.submit, args=("demo", "1", "2")) for _ in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
-    assert len(either.queued_turns("demo")) == 2
+    assert len(either.queue_entries("demo")) == 2
 
 
 def test_a_release_with_a_fitting_wheel_is_built_only_when_asked_for(farm, releases):
@@ -165,25 +165,28 @@ def test_a_published_name_never_changes_its_bytes(either):
     assert len(filenames(either)) == 2
 
 
-def test_a_turn_that_is_taken_twice_is_published_once(either):
-    either.order("demo", "1")
-    (turn,) = either.queued_turns("demo")
-    slow, heir = either.turns("slow", content="# one"), either.turns("heir", content="# two")
+def test_a_queue_entry_that_is_taken_twice_is_published_once(either):
+    either.submit("demo", "1")
+    (entry,) = either.queue_entries("demo")
+    slow, heir = (
+        either.processor("slow", content="# one"),
+        either.processor("heir", content="# two"),
+    )
     build = slow.runner.pipeline.build
 
     def overtaken(*arguments, **keywords):
-        take(heir, turn)
+        take(heir, entry)
         return build(*arguments, **keywords)
 
     vars(slow.runner.pipeline)["build"] = overtaken
-    take(slow, turn)
-    assert take(slow, turn) is None
+    take(slow, entry)
+    assert take(slow, entry) is None
     assert either.rows(sa.select(builds.c.worker)) == [("heir",)]
     assert filenames(either) == ["demo-1-py3-none-any.whl"]
 
 
 def test_nothing_is_listed_when_the_store_fails_and_the_job_is_tried_again(farm):
-    farm.order("demo", "1")
+    farm.submit("demo", "1")
     (farm.config.dir / "store").mkdir()
     (farm.config.dir / "store" / "wheels").write_text("in the way")
     farm.finish("demo")
@@ -196,4 +199,4 @@ def test_nothing_is_listed_when_the_store_fails_and_the_job_is_tried_again(farm)
 
 def test_a_wheel_whose_metadata_is_a_bomb_is_refused(farm):
     farm.publish("demo", "1", files={"demo-1.dist-info/METADATA": b" " * 17 * 2**20})
-    assert "over 16 MiB" in farm.run("jobs", "--state", "failed")
+    assert "over 16 MB" in farm.run("jobs", "--state", "failed")

@@ -1,4 +1,4 @@
-"""What every worker does for the whole farm, so that none of it needs an operator."""
+"""Requeue and fail stuck jobs. Every worker does this for the whole farm."""
 
 import logging
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from builder.errors import BuilderError
-from builder.farm import roster
+from builder.farm import heartbeats
 from builder.farm.database import now
-from builder.farm.ledger import JOBS, Ledger, describe
+from builder.farm.jobstore import JOBS, JobStore, describe
 from builder.farm.queue import Executor
 from builder.farm.schema import ACTIVE, Kind, State, builds, jobs, releases
 from builder.farm.work.attempt import Runner
@@ -17,48 +17,48 @@ from builder.farm.work.attempt import Runner
 log = logging.getLogger(__name__)
 
 _BATCH = 500
-_REST_AFTER_FAULTS = timedelta(days=1)
+_RETRY_AFTER_FAULTS = timedelta(days=1)
 
 
-def rescue_orphans(ledger: Ledger, executor: Executor) -> None:
+def requeue_orphans(jobstore: JobStore, executor: Executor) -> None:
     """Put the jobs of dead workers back in the queue. DBOS does not notice a death by itself."""
     # Who is busy is read first, so that a worker which starts meanwhile is not taken for dead.
-    busy = ledger.queue.busy_executors()
-    with ledger.database.read() as connection:
+    busy = jobstore.queue.busy_executors()
+    with jobstore.database.read() as connection:
         busy.update(connection.scalars(sa.select(jobs.c.slot).where(jobs.c.state == State.RUNNING)))
-        dead = busy - {slot.id for slot in roster.alive(connection)}
+        dead = busy - {slot.id for slot in heartbeats.alive(connection)}
     if dead:
         executor.recover(dead)
-        with ledger.entry() as entry:
+        with jobstore.transaction() as transaction:
             orphaned = (jobs.c.state == State.RUNNING) & jobs.c.slot.in_(dead)
             # The dead may still hold a lock, and waiting would stop this worker's heartbeat.
-            for job in entry.find(orphaned, skip_locked=True):
-                # The turn stays the same, and so does its place in the queue.
+            for job in transaction.find(orphaned, skip_locked=True):
+                # The entry stays the same, and so does its place in the queue.
                 update = jobs.update().where(jobs.c.id == job.id)
-                entry.connection.execute(update, {"state": State.QUEUED, "slot": None})
+                transaction.connection.execute(update, {"state": State.QUEUED, "slot": None})
                 log.warning("%s: its worker is lost; queued again", describe(job))
 
 
-def bury_hopeless(ledger: Ledger) -> None:
+def fail_abandoned(jobstore: JobStore) -> None:
     """Fail the jobs that DBOS has given up, before they take down any more workers."""
     reason = "host: Every worker that took this job was lost before it finished."
-    for turn in ledger.queue.given_up():
-        with ledger.entry() as entry:
-            same = (jobs.c.id == turn.job_id) & (jobs.c.turn == turn.number)
-            for job in entry.find(same, jobs.c.state.in_(ACTIVE)):
-                entry.settle(job, State.FAILED, reason, faults=0)
+    for entry in jobstore.queue.given_up():
+        with jobstore.transaction() as transaction:
+            same = (jobs.c.id == entry.job_id) & (jobs.c.turn == entry.number)
+            for job in transaction.find(same, jobs.c.state.in_(ACTIVE)):
+                transaction.finish(job, State.FAILED, reason, faults=0)
                 log.warning("%s: failed: %s", describe(job), reason)
-        ledger.queue.forget(turn)
+        jobstore.queue.forget(entry)
 
 
-def review_failures(ledger: Ledger, runner: Runner, targets: Sequence[str]) -> None:
+def review_failures(jobstore: JobStore, runner: Runner, targets: Sequence[str]) -> None:
     """Queue the failed jobs whose inputs have changed, and those that an outage defeated."""
     failed = JOBS.where(
         jobs.c.state == State.FAILED, jobs.c.target.in_(targets), releases.c.removed.is_(None)
     )
     last = 0
     while True:
-        with ledger.database.read() as connection:
+        with jobstore.database.read() as connection:
             query = failed.where(jobs.c.id > last).order_by(jobs.c.id).limit(_BATCH)
             if not (batch := connection.execute(query).all()):
                 return
@@ -70,7 +70,7 @@ def review_failures(ledger: Ledger, runner: Runner, targets: Sequence[str]) -> N
         last = batch[-1].id
         for job in batch:
             if job.faults:
-                due = job.since < now() - _REST_AFTER_FAULTS
+                due = job.since < now() - _RETRY_AFTER_FAULTS
             elif job.kind == Kind.BUILD and job.id in blamed:
                 try:
                     due = keys.isdisjoint((job.id, key) for key in runner.inputs_keys(job))
@@ -80,7 +80,7 @@ def review_failures(ledger: Ledger, runner: Runner, targets: Sequence[str]) -> N
             else:
                 continue
             if due:
-                with ledger.entry() as entry:
-                    for same in entry.find(jobs.c.id == job.id, jobs.c.state == State.FAILED):
-                        entry.enqueue(same, faults=0, recheck=True)
+                with jobstore.transaction() as transaction:
+                    for same in transaction.find(jobs.c.id == job.id, jobs.c.state == State.FAILED):
+                        transaction.enqueue(same, faults=0, recheck=True)
                         log.info("%s: failed before, and may now succeed", describe(job))
