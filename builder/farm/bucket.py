@@ -39,6 +39,8 @@ def connect(url: str, config: FarmConfig) -> tuple[S3Store, S3Store]:
             name,
             prefix=prefix or None,
             client_options=http,
+            # Not every S3 server has DeleteObjects, and files are deleted one by one anyway.
+            disable_bulk_delete=True,
             retry_config={"max_retries": 3, "retry_timeout": timedelta(seconds=20)},
             **options,
         )

@@ -1,19 +1,21 @@
 """Write the index as static files, for any web server."""
 
+import os
 from collections.abc import Sequence
+from datetime import datetime
 from pathlib import Path
 
 from builder.errors import UsageError
 from builder.farm import catalogue, simple
 from builder.farm.database import Database, Row
 from builder.farm.store import FileKind, Store
-from builder.util.files import atomic_write, remove_tree
+from builder.util.files import atomic_write, remove_tree, sha256_of
 
 _MARK = ".builder-farm"
 
 
 def export(database: Database, store: Store, target: str, folder: Path) -> int:
-    """Bring `folder/TARGET/simple` up to date while it is being served. Returns its wheel count."""
+    """Bring `folder/TARGET/simple` up to date while it is being served. Return its wheel count."""
     root = folder / target / "simple"
     if root.exists() and any(root.iterdir()) and not (root / _MARK).exists():
         raise UsageError(
@@ -34,15 +36,29 @@ def export(database: Database, store: Store, target: str, folder: Path) -> int:
 
 
 def _export_project(store: Store, project: str, files: Sequence[Row], folder: Path) -> None:
-    wanted = {file.filename: (FileKind.WHEELS, file.sha256) for file in files}
-    wanted |= {
-        f"{file.filename}.metadata": (FileKind.METADATA, file.metadata_sha256) for file in files
-    }
-    for name, (kind, sha256) in wanted.items():
-        if not (folder / name).exists():
-            store.download(kind, sha256, folder / name)
+    wanted = set()
+    for file in files:
+        for name, kind, sha256 in (
+            (file.filename, FileKind.WHEELS, file.sha256),
+            (f"{file.filename}.metadata", FileKind.METADATA, file.metadata_sha256),
+        ):
+            wanted.add(name)
+            _copy(store, kind, sha256, folder / name, file.published)
     pages = simple.project_html(project, files), simple.project_json(project, files)
-    _finish(folder, *pages, set(wanted))
+    _finish(folder, *pages, wanted)
+
+
+def _copy(store: Store, kind: FileKind, sha256: str, path: Path, published: datetime) -> None:
+    """Make `path` hold a stored file. After a restore from backup, its name may have other bytes.
+
+    A copy gets the time of its publishing, so that only one with another time need be read.
+    """
+    stamp = round(published.timestamp() * 10**6) * 1000
+    if path.exists() and path.stat().st_mtime_ns == stamp:
+        return
+    if not path.exists() or sha256_of(path) != sha256:
+        store.download(kind, sha256, path)
+    os.utime(path, ns=(stamp, stamp))
 
 
 def _finish(folder: Path, html: bytes, json: bytes, listed: set[str]) -> None:

@@ -21,7 +21,7 @@ from builder.farm.config import FarmConfig
 from builder.farm.store import FileKind
 from builder.farm.work.shared import FarmWheels
 from tests.support import standin
-from tests.support.farm import ROOT, TARGET, Farm
+from tests.support.farm import ROOT, TARGET, Farm, install
 
 
 @pytest.mark.filterwarnings("ignore:.*expression-based index", "ignore:.*approximate signature")
@@ -153,6 +153,28 @@ def test_a_backup_restores_wheels_and_the_queue(farm, tmp_path):
         restored.worker("--drain").finish()
         assert restored.states() == {"done==1": "built", "waiting==1": "built"}
         assert restored.rows(sa.text("PRAGMA journal_mode")) == [("wal",)]
+
+
+def test_an_export_follows_a_restore_from_backup(farm, tmp_path):
+    farm.publish("kept", "1")
+    farm.submit("stamped", "1")
+    with Farm(tmp_path / "restored", verify_share=0) as restored:
+        shutil.copytree(farm.config.dir / "store", restored.config.dir / "store")
+        with closing(sqlite3.connect(farm.config.dir / "farm.sqlite")) as live:
+            live.execute("VACUUM INTO ?", [str(restored.config.dir / "farm.sqlite")])
+        farm.finish("stamped", content="# before")
+        farm.publish("lost", "1")
+        farm.run("export", tmp_path / "site")
+        root = tmp_path / "site" / TARGET / "simple"
+        kept = (root / "kept" / "kept-1-py3-none-any.whl").stat()
+
+        restored.finish("stamped", content="# after!")
+        restored.run("export", tmp_path / "site")
+    done = install("pip", root.as_uri(), tmp_path / "installed", "kept", "stamped")
+    assert done.returncode == 0, done.stderr
+    assert "# after!" in (tmp_path / "installed" / "stamped.py").read_text()
+    assert (root / "kept" / "kept-1-py3-none-any.whl").stat().st_ino == kept.st_ino
+    assert not (root / "lost").exists()
 
 
 def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres):

@@ -8,9 +8,10 @@ from datetime import timedelta
 import pytest
 
 from builder.errors import UsageError
-from builder.farm import bucket
+from builder.farm import bucket, retention
 from builder.farm.config import FarmConfig
 from builder.farm.store import FileKind, Store
+from tests.support.farm import Proxy
 
 
 def test_empty_stores_empty_files_and_deleting_twice(any_farm):
@@ -21,6 +22,15 @@ def test_empty_stores_empty_files_and_deleting_twice(any_farm):
     for _ in range(2):
         store.delete(FileKind.LOGS, sha256)
     assert list(store.inventory(FileKind.LOGS)) == []
+
+
+def test_prune_needs_no_bulk_delete(shared_farm, s3, monkeypatch):
+    monkeypatch.setattr(retention, "_GRACE_PERIOD", timedelta(days=-1))
+    shared_farm.store.put(FileKind.LOGS, b"unneeded")
+    with Proxy(methods=("GET", "HEAD", "PUT", "DELETE")) as proxy:
+        proxy.upstream = s3.endpoint
+        assert "Files deleted: 1" in shared_farm.run("prune", BUILDER_FARM_S3_ENDPOINT=proxy.url)
+    assert list(shared_farm.store.inventory(FileKind.LOGS)) == []
 
 
 def test_wrong_keys_for_the_bucket_are_explained(shared_farm):

@@ -1,6 +1,8 @@
 """A farm in a folder, driven as its operator would drive it."""
 
 import contextlib
+import http.client
+import http.server
 import io
 import json
 import os
@@ -197,6 +199,51 @@ class Farm:
     def publish(self, project, *versions, target=TARGET, **outcome):
         self.submit(project, *versions, target=target)
         self.finish(project, **outcome)
+
+    def rebuild(self, project, **outcome):
+        self.run("retry", project, "--built")
+        self.finish(project, **outcome)
+
+
+class Proxy(http.server.ThreadingHTTPServer):
+    """A reverse proxy on loopback. It serves `upstream` below `prefix`."""
+
+    def __init__(self, prefix="", methods=("GET", "HEAD")):
+        super().__init__(("127.0.0.1", 0), _Forwarder)
+        self.prefix, self.methods, self.upstream = prefix, methods, None
+        self.url = f"http://127.0.0.1:{self.server_port}{prefix}"
+        self.refused = []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Forwarder(http.server.BaseHTTPRequestHandler):
+    def forward(self):
+        proxy, body = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        if self.command not in proxy.methods or not self.path.startswith(f"{proxy.prefix}/"):
+            proxy.refused.append(f"{self.command} {self.path}")
+            self.send_error(400)
+            return
+        address = proxy.upstream.removeprefix("http://")
+        with contextlib.closing(http.client.HTTPConnection(address)) as upstream:
+            path = self.path.removeprefix(proxy.prefix)
+            upstream.request(self.command, path, body, dict(self.headers))
+            reply = upstream.getresponse()
+            self.send_response_only(reply.status)
+            for name, value in reply.getheaders():
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+    def log_message(self, *arguments):
+        pass
 
 
 def listed(url, project, target=TARGET):
