@@ -12,43 +12,60 @@ import random
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 import httpx
+import msgspec
 import sqlalchemy as sa
 
+from builder.errors import Cause
 from builder.farm import simple
-from builder.farm.database import now
 from builder.farm.releases import add_targets
-from builder.farm.schema import Moment, builds, files, jobs, projects, releases, targets
+from builder.farm.schema import State, Verdict, builds, files, jobs, projects, releases, targets
 from tests.support.farm import TARGET, Farm
 from tests.support.servers import S3, Postgres, wait_for
 
 TARGETS = (TARGET, "trixie-aarch64")
+IDLE = "bullseye-armv7l"
+ATTEMPTS = ("", "outcome=failed", "cause=build-error", "cause=timeout", f"target={IDLE}")
+DEPENDENCIES = 10
 REQUESTS = 300
 LARGE = 200
 
 
 def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
-    """Fill the catalogue, and return each project's number of releases: 4, 40 or 200."""
+    """Fill the catalogue, and return each project's number of releases: 4, 40 or 200.
+
+    For every ten files there is a failed job, and one that is queued in the catalogue alone, on
+    a target that no worker takes. Builds are 20 s apart, and one wheel in twenty is reproduced.
+    """
     sizes: dict[str, int] = {}
     left = file_count // len(TARGETS)
     while left > 0:
         n = len(sizes)
         sizes[f"project-{n}"] = size = min(left, 4 if n % 50 else 40 if n % 1000 else LARGE)
         left -= size
-    moment, sha256 = sa.literal(now().replace(year=2020), Moment()), sa.literal("5e" * 32)
+    is_sqlite, sha256 = farm.jobstore.database.is_sqlite, "5e" * 32
 
-    def copy(table: sa.Table, source: sa.FromClause, **values: object) -> None:
+    def copy(table: sa.Table, source: sa.FromClause, where: Any = True, **values: object) -> None:
         columns = [v if isinstance(v, sa.ColumnElement) else sa.literal(v) for v in values.values()]
-        connection.execute(
-            table.insert().from_select(values, sa.select(*columns).select_from(source))
-        )
+        query = sa.select(*columns).select_from(source).where(where)
+        connection.execute(table.insert().from_select(values, query))
+
+    def moment(number: Any, last: int) -> Any:
+        seconds = int(time.time()) - 20 * (last - number)
+        if is_sqlite:
+            return sa.func.strftime("%Y-%m-%d %H:%M:%S.000000", seconds, "unixepoch")
+        return sa.func.to_timestamp(seconds)
+
+    def json(value: object) -> Any:
+        return sa.literal_column(f"'{msgspec.json.encode(value).decode()}'")
 
     with farm.jobstore.database.write() as connection:
-        add_targets(connection, TARGETS)
+        add_targets(connection, [*TARGETS, IDLE])
         connection.execute(
             projects.insert(), [{"name": name, "summary": "A project."} for name in sizes]
         )
@@ -59,33 +76,29 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             if n < size
         ]
         connection.execute(releases.insert().returning(releases.c.id), rows)
-        every = releases.join(targets, sa.true())
-        copy(
-            jobs,
-            every,
-            release_id=releases.c.id,
-            target=targets.c.name,
-            kind="build",
-            state="built",
-            since=moment,
-        )
-        copy(
-            builds,
-            jobs,
-            job_id=jobs.c.id,
-            outcome="built",
-            worker="none",
-            finished=moment,
-            seconds=1.0,
-        )
-        stem = (
-            sa.func.replace(releases.c.project, "-", "_", type_=sa.Text) + "-" + releases.c.version
-        )
+        job = {"release_id": releases.c.id, "kind": "build"}
+        job["since"] = moment(releases.c.id, len(rows))
+        every = releases.join(targets, targets.c.name.in_(TARGETS))
+        copy(jobs, every, target=targets.c.name, state="built", **job)
+        # Half the failures are in ten large groups, and the rest are each alone.
+        group = sa.case((releases.c.id % 10 == 0, releases.c.id % 100), else_=releases.c.id)
+        name = sa.cast(group + 10**11, sa.Text)
+        cause = sa.case((releases.c.id % 10 == 0, "missing-system-package"), else_="build-error")
+        failure = {"cause": cause, "failure_group": name}
+        failure["reason"] = cause + ": The package does not compile for this target: error " + name
+        copy(jobs, releases, releases.c.id % 5 == 0, target=IDLE, state="failed", **job, **failure)
+        copy(jobs, releases, releases.c.id % 5 == 1, target=IDLE, state="queued", **job)
+        attempt = {"job_id": jobs.c.id, "outcome": jobs.c.state, "cause": jobs.c.cause}
+        attempt |= {"message": jobs.c.reason, "worker": "none", "seconds": 1.0}
+        copy(builds, jobs, jobs.c.state != "queued", finished=jobs.c.since, **attempt)
+        stem = sa.func.replace(releases.c.project, "-", "_", type_=sa.Text)
+        needs = [f"project-{n}" for n in range(DEPENDENCIES)]
         copy(
             files,
             builds.join(jobs).join(releases),
+            jobs.c.state == "built",
             target=jobs.c.target,
-            filename=stem + "-py3-none-any.whl",
+            filename=stem + "-" + releases.c.version + "-py3-none-any.whl",
             release_id=releases.c.id,
             build_id=builds.c.id,
             sha256=sha256,
@@ -93,10 +106,13 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             metadata_sha256=sha256,
             requires_python=">=3.9",
             builder_abi="cp311",
-            apt_dependencies=sa.literal_column("'[]'"),
-            published=moment,
+            apt_dependencies=json(["libffi8"]),
+            requires_dist=json([f"{need}>=1" for need in needs]),
+            pip_dependencies=json(needs),
+            verdict=sa.case((releases.c.id % 20 == 0, "reproduced"), else_="unchecked"),
+            published=builds.c.finished,
         )
-    if not farm.jobstore.database.is_sqlite:
+    if not is_sqlite:
         # What autovacuum would have done while a catalogue of this size grew.
         with farm.jobstore.database.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
@@ -104,14 +120,25 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
     return sizes
 
 
-def time_pages(url: str, sizes: dict[str, int]) -> None:
+def time_pages(farm: Farm, sizes: dict[str, int]) -> None:
     chance, names = random.Random(1), list(sizes)
     large = [name for name, size in sizes.items() if size == LARGE] or names
+    log = "".join(f"2025-01-01T00:00:00,000   gcc -O2 -c src/module{n}.c\n" for n in range(2500))
+    farm.publish("logged", "1", log=log, requires=["project-1"])
+    farm.publish("logged", "2", log=log, cause=Cause.BUILD_ERROR)
+    ((last,),) = farm.rows(sa.select(sa.func.max(builds.c.id)))
+    depths = [f"{int(time.time() - 20 * n) * 10**6}-1" for n in range(0, sum(sizes.values()), 999)]
 
-    def any_of(choices: list[str], pattern: str) -> Callable[[], str]:
+    def any_of(choices: Sequence[object], pattern: str) -> Callable[[], str]:
         return lambda: pattern.format(chance.choice(choices))
 
     index = f"/{TARGET}/simple/"
+    filters = [
+        f"state={state}&target={target}&cause={cause}"
+        for state in ("", *State)
+        for target in ("", TARGET, IDLE)
+        for cause in ("", "build-error", "timeout")
+    ]
     pages = [
         ("index: a project, HTML", any_of(names, index + "{}/"), "text/html"),
         ("index: a project, JSON", any_of(names, index + "{}/"), simple.JSON),
@@ -121,9 +148,23 @@ def time_pages(url: str, sizes: dict[str, int]) -> None:
         (f"project page, {LARGE} releases", any_of(large, "/project/{}/"), "text/html"),
         ("project JSON", any_of(names, "/project/{}/json"), "*/*"),
         ("search", any_of(names, "/search?q={}"), "text/html"),
+        ("search, misspelt", any_of([n[7:] for n in names], "/search?q=porject{}"), "text/html"),
+        ("build page, 2,500 log lines", any_of([last - 1, last], "/build/{}/"), "text/html"),
+        ("front page", lambda: "/", "text/html"),
+        ("/targets", lambda: "/targets", "text/html"),
+        ("/jobs", lambda: "/jobs", "text/html"),
+        ("/jobs, any filter", any_of(filters, "/jobs?{}"), "text/html"),
+        ("/jobs, failures", any_of(range(1, 99), "/jobs?state=failed&groups={}"), "text/html"),
+        ("/jobs, one group", any_of(range(10), "/jobs?group=1000000000{}0"), "text/html"),
+        ("/jobs, any later page", any_of(depths, "/jobs?after={}"), "text/html"),
+        ("/jobs, wheels", any_of(["listed", *Verdict], "/jobs?wheel={}"), "text/html"),
+        ("/jobs, attempts", any_of(ATTEMPTS, "/jobs?span=month&{}"), "text/html"),
+        ("/queue, first 20 pages", any_of(range(1, 21), "/queue?page={}"), "text/html"),
+        ("/stats", any_of(["day", "week", "month"], "/stats?span={}"), "text/html"),
+        ("/metrics", lambda: "/metrics", "*/*"),
     ]
     print(f"{REQUESTS} requests each, one at a time, in ms:{'median':>11}{'95%':>8}{'most':>8}")
-    with httpx.Client(base_url=url, timeout=120) as client:
+    with httpx.Client(base_url=farm.serve(), timeout=120) as client:
         for label, path, accept in pages:
             times = []
             for _ in range(REQUESTS):
@@ -139,7 +180,7 @@ def time_queueing(farm: Farm, count: int) -> None:
     for number in range(count // 10):
         farm.submit(f"queued-{number}", *map(str, range(1, 11)))
     seconds = time.monotonic() - started
-    queued = farm.status()["jobs"]["queued"]
+    queued = farm.status()["targets"][TARGET]["queued"]
     print(
         f"Queued {queued:,} jobs in {seconds:.0f} s: {queued / seconds:.0f} a second.", flush=True
     )
@@ -190,7 +231,7 @@ def main() -> None:
         if not arguments.pages_only:
             time_queueing(farm, arguments.jobs)
         load()
-        time_pages(farm.serve(), sizes)
+        time_pages(farm, sizes)
         load()
         if not arguments.pages_only:
             time_dispatch(farm, arguments.workers, arguments.seconds)

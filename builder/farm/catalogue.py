@@ -1,27 +1,48 @@
 """Query what the farm has published and built."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import sqlalchemy as sa
 from packaging.version import Version
 
-from builder.farm.database import Row
-from builder.farm.schema import Outcome, State, builds, files, jobs, projects, releases, targets
+from builder.farm.database import Row, Select
+from builder.farm.schema import State, builds, files, jobs, projects, releases, targets
 
 IS_LISTED = files.c.withdrawn.is_(None) & releases.c.removed.is_(None)
-_FILES = sa.select(
-    files, releases.c.project, releases.c.version, releases.c.yanked, releases.c.removed
-).join(releases)
+# Not plain IS NULL, for which SQLite would choose the index of a column that is nearly all null.
+IS_BUILD_ATTEMPT = sa.func.coalesce(builds.c.original_id, 0) == 0
+# Without the requirements, which are long, and which few callers want.
+_FILE_COLUMNS = [c for c in files.c if c.name not in ("requires_dist", "pip_dependencies")]
+_FILES = sa.select(*_FILE_COLUMNS, *releases.c["project", "version", "yanked", "removed"]).join(
+    releases
+)
 _BUILDS = (
-    sa.select(builds, jobs.c.target, jobs.c.kind, releases.c.project, releases.c.version)
+    sa.select(builds, *jobs.c["release_id", "target", "kind"])
+    .add_columns(*releases.c["project", "version", "yanked", "removed"])
     .join_from(builds, jobs)
     .join(releases)
 )
 
 
+def of_job(job: Row) -> sa.ColumnElement[bool]:
+    """Match the files of a job's release and target."""
+    return sa.and_(files.c.release_id == job.release_id, on_target(job.target))
+
+
+def on_target(target: str) -> sa.ColumnElement[bool]:
+    # Given the bare column, SQLite would read all the target's files and not the release's.
+    return files.c.target.concat("") == target
+
+
 def target_serials(connection: sa.Connection) -> dict[str, int]:
     return {row.name: row.serial for row in connection.execute(targets.select().order_by("name"))}
+
+
+def rough_size(connection: sa.Connection) -> int:
+    """Estimate the number of jobs and attempts at once, from their highest ids."""
+    highest = (sa.select(sa.func.max(table.c.id)).scalar_subquery() for table in (jobs, builds))
+    return sum(filter(None, connection.execute(sa.select(*highest)).one()))
 
 
 def listed_projects(connection: sa.Connection, target: str) -> Sequence[str]:
@@ -29,12 +50,13 @@ def listed_projects(connection: sa.Connection, target: str) -> Sequence[str]:
     return connection.scalars(query.distinct().order_by(releases.c.project)).all()
 
 
-def listed_files(connection: sa.Connection, project: str, target: str | None = None) -> list[Row]:
-    """List a project's files that are on the index, oldest version first."""
-    query = _FILES.where(releases.c.project == project, IS_LISTED)
+def listed_files(
+    connection: sa.Connection, project: str, target: str | None = None, *more: sa.Column[Any]
+) -> list[Row]:
+    """List a project's files that are on the index, oldest version first, with `more` columns."""
+    query = _FILES.add_columns(*more).where(releases.c.project == project, IS_LISTED)
     if target:
-        # Given the bare column, SQLite would read all the target's files and not the project's.
-        query = query.where(files.c.target.concat("") == target)
+        query = query.where(on_target(target))
     chosen = connection.execute(query).all()
     versions = {text: Version(text) for text in {file.version for file in chosen}}
     return sorted(chosen, key=lambda file: (versions[file.version], file.target, file.published))
@@ -57,12 +79,6 @@ def releases_of(connection: sa.Connection, project: str) -> list[Row]:
     return sorted(found, key=lambda release: Version(release.version), reverse=True)
 
 
-def files_of_releases(connection: sa.Connection, ids: Collection[int]) -> Sequence[Row]:
-    """List the files of these releases that are on the index, oldest first."""
-    query = _FILES.where(files.c.release_id.in_(ids), IS_LISTED).order_by(files.c.published)
-    return connection.execute(query).all()
-
-
 def skip_reasons(connection: sa.Connection, project: str, target: str | None) -> dict[int, str]:
     """Map the id of each skipped release to the reason."""
     query = sa.select(jobs.c.release_id, jobs.c.target, jobs.c.state, jobs.c.reason).join(releases)
@@ -73,37 +89,23 @@ def skip_reasons(connection: sa.Connection, project: str, target: str | None) ->
     }
 
 
-def verdict_query(build_id: int | sa.ColumnElement[int]) -> sa.Select[*tuple[Any, ...]]:
-    """Select the last verification of a build. One that differed always stands."""
-    query = builds.select().where(builds.c.original_id == build_id, builds.c.cause.is_(None))
-    return query.order_by((builds.c.outcome == Outcome.DIFFERS).desc(), builds.c.id.desc()).limit(1)
-
-
-def search(connection: sa.Connection, text: str, limit: int) -> list[Row]:
-    """Find projects whose normalised names start with `text`, and then those that contain it."""
-    ordered = projects.select().order_by(projects.c.name)
-    starts = (projects.c.name >= text) & (projects.c.name < f"{text}\x7f")
-    found = list(connection.execute(ordered.where(starts).limit(limit)))
-    if len(found) < limit:
-        inside = ordered.where(projects.c.name.contains(text, autoescape=True), ~starts)
-        found += connection.execute(inside.limit(limit - len(found)))
-    return found
-
-
 def find_build(connection: sa.Connection, build_id: int) -> Row | None:
     return connection.execute(_BUILDS.where(builds.c.id == build_id)).first()
 
 
-def attempts_of(connection: sa.Connection, job_id: int) -> Sequence[Row]:
-    query = builds.select().where(builds.c.job_id == job_id).order_by(builds.c.id.desc())
-    return connection.execute(query.limit(50)).all()
+def attempts_query(job_id: int) -> Select:
+    return builds.select().where(builds.c.job_id == job_id).order_by(builds.c.id.desc())
 
 
-def files_of(connection: sa.Connection, build_id: int) -> Sequence[Row]:
-    query = _FILES.where(files.c.build_id == build_id).order_by(files.c.filename)
-    return connection.execute(query).all()
+def find_job(connection: sa.Connection, job_id: int) -> Row:
+    return connection.execute(jobs.select().where(jobs.c.id == job_id)).one()
+
+
+def files_of_job(connection: sa.Connection, job: Row) -> Sequence[Row]:
+    """List every file of a job's release and target, oldest first."""
+    return connection.execute(_FILES.where(of_job(job)).order_by(files.c.published)).all()
 
 
 def recent_builds(connection: sa.Connection, limit: int) -> Sequence[Row]:
-    query = _BUILDS.where(builds.c.original_id.is_(None)).order_by(builds.c.id.desc())
+    query = _BUILDS.where(IS_BUILD_ATTEMPT).order_by(builds.c.id.desc())
     return connection.execute(query.limit(limit)).all()

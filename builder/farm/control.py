@@ -1,4 +1,4 @@
-"""Retry, cancel, skip and verify jobs, and withdraw wheels, as an operator asks."""
+"""Retry, cancel, skip and verify jobs, and withdraw and restore wheels, as an operator asks."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,6 +7,7 @@ import sqlalchemy as sa
 from packaging.specifiers import SpecifierSet
 
 from builder.errors import UsageError
+from builder.farm.catalogue import of_job
 from builder.farm.database import Row
 from builder.farm.jobstore import JOBS, JobStore, Transaction
 from builder.farm.releases import (
@@ -28,7 +29,9 @@ class Selection:
 
     project: str = ""
     versions: SpecifierSet = field(default_factory=SpecifierSet)
-    targets: Sequence[str] = ()
+    targets: tuple[str, ...] = ()
+    cause: str | None = None
+    group: str | None = None
 
     @property
     def conditions(self) -> Iterator[sa.ColumnElement[bool]]:
@@ -36,10 +39,14 @@ class Selection:
             yield releases.c.project == self.project
         if self.targets:
             yield jobs.c.target.in_(self.targets)
+        if self.cause:
+            yield jobs.c.cause == self.cause
+        if self.group:
+            yield (jobs.c.failure_group == self.group) & (jobs.c.state == State.FAILED)
 
     @property
     def is_whole_project(self) -> bool:
-        return bool(self.project and not self.versions and not self.targets)
+        return bool(self.project) and self == Selection(self.project)
 
     def has_version(self, version: str) -> bool:
         return self.versions.contains(version, prereleases=True)
@@ -109,15 +116,27 @@ def withdraw(jobstore: JobStore, selection: Selection, reason: str) -> list[Chan
     with jobstore.transaction() as transaction:
         lock_project(transaction.connection, selection.project, create=False)
         for job in _selected(transaction, selection, _IS_BUILD):
-            listed = files.update().where(
-                files.c.release_id == job.release_id,
-                files.c.target == job.target,
-                files.c.withdrawn.is_(None),
-            )
+            listed = files.update().where(of_job(job), files.c.withdrawn.is_(None))
             if transaction.connection.execute(listed.values(withdrawn=reason)).rowcount:
                 transaction.finish(job, State.WITHDRAWN, reason, held=True)
                 listing_changed(transaction.connection, job.target)
                 changes.append(_changed(job, State.WITHDRAWN, reason))
+    return changes
+
+
+def restore(jobstore: JobStore, selection: Selection) -> list[Change]:
+    """Put the withdrawn wheels of these jobs back on the index."""
+    changes = []
+    with jobstore.transaction() as transaction:
+        lock_project(transaction.connection, selection.project, create=False)
+        for job in _selected(transaction, selection, _IS_BUILD, releases.c.removed.is_(None)):
+            withdrawn = files.update().where(of_job(job), files.c.withdrawn.is_not(None))
+            update = withdrawn.values(withdrawn=None).returning(files.c.filename)
+            if names := sorted(transaction.connection.scalars(update)):
+                if job.state not in (*ACTIVE, State.FAILED):
+                    transaction.finish(job, State.BUILT)
+                listing_changed(transaction.connection, job.target)
+                changes.append(_changed(job, "restored", ", ".join(names)))
     return changes
 
 
@@ -158,5 +177,5 @@ def _set_skip_reason(transaction: Transaction, project: str, reason: str | None)
     return bool(transaction.connection.execute(update).rowcount)
 
 
-def _changed(job: Row, state: State, note: str = "") -> Change:
+def _changed(job: Row, state: str, note: str = "") -> Change:
     return Change(job.project, job.version, job.target, state, note)

@@ -15,13 +15,14 @@ from builder.errors import BuilderError, UsageError
 from builder.farm.config import FarmConfig
 from builder.farm.schema import Moment
 
-REVISION = "0001"
+REVISION = "0002"
 _MIGRATION_LOCK = 0x6661726D
 _LONGEST_PAUSE = "45s"
 # Without these, a server that has vanished would be waited for forever.
 _NETWORK_TIMEOUTS = {"connect_timeout": 10, "tcp_user_timeout": 30_000, "keepalives_idle": 15}
 
 Row = sa.Row[*tuple[Any, ...]]
+Select = sa.Select[*tuple[Any, ...]]
 
 
 class DatabaseUnavailable(BuilderError):

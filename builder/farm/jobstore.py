@@ -9,8 +9,10 @@ import sqlalchemy as sa
 
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database, Row, now
+from builder.farm.failures import failure_columns
 from builder.farm.queue import Queue, QueueEntry, QueueName
-from builder.farm.schema import Kind, State, jobs, releases
+from builder.farm.schema import Kind, State, Verdict, jobs, releases
+from builder.farm.verdicts import note_verdict, published_build
 
 JOBS = sa.select(jobs, releases.c.project, releases.c.version, releases.c.sdist).join(releases)
 
@@ -88,11 +90,20 @@ class Transaction:
             job, {"state": state, "reason": reason, "held": False, "since": now()} | changes
         )
 
+    def fail(self, job: Row, cause: str, message: str, *, faults: int = 0) -> None:
+        """Fail a job for good. For a verification, that is a verdict on the wheel too."""
+        final = {"state": State.FAILED, "held": False, "since": now(), "faults": faults}
+        self._leave(job, final | failure_columns(job, cause, message))
+        if job.kind == Kind.VERIFY and (original := published_build(self.connection, job)):
+            note_verdict(self.connection, job, original.id, Verdict.FAILED)
+
     def _leave(self, job: Row, changes: Mapping[str, object]) -> None:
         if job.state == State.QUEUED:
             self.stale.append(QueueEntry(job.id, job.turn))
         update = jobs.update().where(jobs.c.id == job.id)
-        self.connection.execute(update, {"slot": None, **changes})
+        self.connection.execute(
+            update, {"slot": None, "cause": None, "failure_group": None, **changes}
+        )
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,20 @@
 """Put a build's wheel into the store, and then into the catalogue."""
 
-import itertools
 import re
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import sqlalchemy as sa
 from packaging.metadata import parse_email
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from builder.errors import BuildFailure, Cause
-from builder.farm.catalogue import listed_files
+from builder.farm.catalogue import find_file, listed_files, of_job
 from builder.farm.database import Row, now
 from builder.farm.releases import listing_changed
+from builder.farm.requires import requirement_columns
 from builder.farm.schema import files, projects
 from builder.farm.store import FileKind, Store
 from builder.records.model import Record
@@ -32,50 +33,61 @@ class StoredWheel:
     columns: dict[str, object]
 
 
+class Listing(NamedTuple):
+    """Give a wheel's names in the catalogue and, if it is not on the index, the reason."""
+
+    names: list[str]
+    withdrawn: str | None
+
+
 def store_wheel(store: Store, record: Record, wheel: Path) -> StoredWheel:
     filenames = (wheel.name, *(record.wheel.aliases if record.wheel else ()))
     if not all(map(_WHEEL_NAME.fullmatch, filenames)):
         raise BuildFailure(Cause.BAD_WHEEL, f"{wheel.name!r} is not the name of a wheel.")
     metadata = _read_metadata(wheel)
     fields, _ = parse_email(metadata)
-    columns = {
+    columns: dict[str, object] = {
         "sha256": store.put(FileKind.WHEELS, wheel),
         "size": wheel.stat().st_size,
         "metadata_sha256": store.put(FileKind.METADATA, metadata),
         "requires_python": _valid_specifier(fields.get("requires_python", "")),
         "builder_abi": "cp" + record.platform.python_series.replace(".", ""),
         "apt_dependencies": list(record.apt_dependencies),
+        **requirement_columns(metadata),
     }
     return StoredWheel(filenames, printable(fields.get("summary", ""))[:500], columns)
 
 
-def list_wheel(connection: sa.Connection, job: Row, build_id: int, wheel: StoredWheel) -> list[str]:
-    """List a wheel of a locked project, and return the names that it now has on the index."""
+def list_wheel(connection: sa.Connection, job: Row, build_id: int, wheel: StoredWheel) -> Listing:
+    """List a wheel of a locked project as the one that installers prefer.
+
+    Bytes that were withdrawn stay so, under any name.
+    """
     is_first = not listed_files(connection, job.project, job.target)
-    names = [_list_as(connection, job, build_id, name, wheel) for name in wheel.filenames]
-    if wheel.summary:
+    same_bytes = files.select().where(of_job(job), files.c.sha256 == wheel.columns["sha256"])
+    earlier = connection.execute(same_bytes).all()
+    withdrawn = next((file.withdrawn for file in earlier if file.withdrawn is not None), None)
+    columns = wheel.columns | {"build_id": build_id, "withdrawn": withdrawn}
+    columns |= {"verdict": earlier[0].verdict} if earlier else {}
+    names = [_list_as(connection, job, name, columns) for name in wheel.filenames]
+    if wheel.summary and withdrawn is None:
         project = projects.update().where(projects.c.name == job.project)
         connection.execute(project, {"summary": wheel.summary})
     if is_first:
         listing_changed(connection, job.target)
-    return names
+    return Listing(names, withdrawn)
 
 
-def _list_as(
-    connection: sa.Connection, job: Row, build_id: int, filename: str, wheel: StoredWheel
-) -> str:
-    # A name never changes its bytes. New bytes take the next build number, which installers prefer.
-    for name in itertools.chain([filename], (_renumbered(filename, n) for n in itertools.count(1))):
-        same_name = (files.c.target == job.target) & (files.c.filename == name)
-        taken = connection.scalar(sa.select(files.c.sha256).where(same_name))
-        if taken is None:
-            place = {"target": job.target, "filename": name, "release_id": job.release_id}
-            origin = {"build_id": build_id, "published": now()}
-            connection.execute(files.insert(), wheel.columns | place | origin)
-            break
-        if taken == wheel.columns["sha256"]:
-            connection.execute(files.update().where(same_name), {"withdrawn": None})
-            break
+def _list_as(connection: sa.Connection, job: Row, filename: str, columns: dict[str, object]) -> str:
+    # A name never changes its bytes, and installers prefer the highest build number.
+    name, step, last = filename, 0, None
+    while taken := find_file(connection, job.target, name):
+        step += 1
+        name, last = _renumbered(filename, step), taken
+    if last and last.sha256 == columns["sha256"]:
+        return str(last.filename)
+    place = {"target": job.target, "filename": name, "release_id": job.release_id}
+    connection.execute(files.insert(), columns | place | {"published": now()})
     return name
 
 

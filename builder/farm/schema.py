@@ -2,6 +2,7 @@
 
 from datetime import UTC, datetime
 from enum import StrEnum
+from typing import Any
 
 import sqlalchemy as sa
 from sqlalchemy import Column, ForeignKey, Index, Integer, Table, Text, UniqueConstraint
@@ -30,6 +31,15 @@ class Outcome(StrEnum):
     """Say how one attempt ended."""
 
     BUILT = "built"
+    FAILED = "failed"
+    REPRODUCED = "reproduced"
+    DIFFERS = "differs"
+
+
+class Verdict(StrEnum):
+    """Say what rebuilding a wheel showed. A later member outranks an earlier one for good."""
+
+    UNCHECKED = "unchecked"
     FAILED = "failed"
     REPRODUCED = "reproduced"
     DIFFERS = "differs"
@@ -64,6 +74,11 @@ metadata = sa.MetaData(
         "ix": "ix_%(table_name)s_%(column_0_N_name)s",
     }
 )
+
+
+def _partial_index(name: str, condition: str, *columns: sa.Column[Any]) -> None:
+    Index(name, *columns, sqlite_where=sa.text(condition), postgresql_where=sa.text(condition))
+
 
 # One row. The store holds the same id.
 identity = Table(
@@ -130,6 +145,9 @@ jobs = Table(
     Column("slot", Text),
     # When it entered the state; for a queued job, when it may start.
     Column("since", Moment, nullable=False),
+    # Both are null unless `reason` is a failure. Jobs that failed alike share a group.
+    Column("cause", Text),
+    Column("failure_group", Text),
     UniqueConstraint("release_id", "target", "kind"),
 )
 Index(
@@ -140,6 +158,10 @@ Index(
     jobs.c.priority.desc(),
     jobs.c.since,
 )
+_LISTING = (jobs.c.kind, jobs.c.state, jobs.c.target, jobs.c.since, jobs.c.id)
+Index("ix_jobs_listing", *_LISTING)
+_partial_index("ix_jobs_cause", "cause IS NOT NULL", jobs.c.cause, *_LISTING)
+_partial_index("ix_jobs_group", "failure_group IS NOT NULL", jobs.c.failure_group, *_LISTING)
 
 builds = Table(
     "builds",
@@ -161,6 +183,7 @@ builds = Table(
     # An id is in a page's address, so that of a pruned build is not given out again.
     sqlite_autoincrement=True,
 )
+_partial_index("ix_builds_cause", "cause IS NOT NULL", builds.c.cause, builds.c.finished)
 
 # Rows are never deleted: that is how a name keeps its bytes.
 files = Table(
@@ -179,6 +202,23 @@ files = Table(
     Column("published", Moment, nullable=False),
     # The reason; null unless withdrawn.
     Column("withdrawn", Text),
+    Column("verdict", Text, nullable=False, server_default=Verdict.UNCHECKED),
+    # Both are null for a wheel from before revision 0002, until a worker has read its metadata.
+    Column("requires_dist", sa.JSON(none_as_null=True)),
+    Column("pip_dependencies", sa.JSON(none_as_null=True)),
+)
+Index("ix_files_listing", files.c.verdict, files.c.target, files.c.published, files.c.build_id)
+
+# The wheels of other indexes that were met in an application's tree.
+upstream_wheels = Table(
+    "upstream_wheels",
+    metadata,
+    Column("release_id", Id, ForeignKey("releases.id"), primary_key=True),
+    Column("target", Name, ForeignKey("targets.name"), primary_key=True),
+    Column("requires_dist", sa.JSON, nullable=False),
+    Column("apt_dependencies", sa.JSON, nullable=False),
+    # Why the release is built all the same; null if its wheel is sound.
+    Column("unfit", Text),
 )
 
 shared_wheels = Table(
@@ -211,6 +251,41 @@ watches = Table(
     # A digest of the releases as they were then.
     Column("seen", Text),
     Column("problem", Text, nullable=False, default=""),
+    # Each release that the rule chooses becomes an application.
+    Column("deps", sa.Boolean, nullable=False, server_default=sa.false()),
+)
+_partial_index("ix_watches_failing", "problem <> ''", watches.c.project)
+
+# Requirements whose whole run-time tree a board is to get without a compiler.
+applications = Table(
+    "applications",
+    metadata,
+    # A digest of what was named, and for which target.
+    Column("id", Name, primary_key=True),
+    # The specs and the names of the files, for people.
+    Column("label", Text, nullable=False),
+    # The projects and the paths of the files, for `unwatch`.
+    Column("sources", sa.JSON, nullable=False),
+    Column("target", Name, ForeignKey("targets.name"), nullable=False),
+    Column("requirements", sa.JSON, nullable=False),
+    Column("priority", Integer, nullable=False),
+    Column("options", sa.JSON, nullable=False),
+    # Null unless it is watched; then empty for the farm's own schedule.
+    Column("schedule", Text),
+    # When it is to be resolved again, and the slot that is doing so.
+    Column("due", Moment, index=True),
+    Column("slot", Text),
+    Column("faults", Integer, nullable=False, default=0),
+    Column("checked", Moment),
+    Column("problem", Text, nullable=False, default=""),
+)
+
+# The releases that were last chosen for an application.
+application_releases = Table(
+    "application_releases",
+    metadata,
+    Column("application_id", Name, ForeignKey("applications.id"), primary_key=True),
+    Column("release_id", Id, ForeignKey("releases.id"), primary_key=True, index=True),
 )
 
 # One row for each process that takes jobs. A worker has one or more.

@@ -3,15 +3,16 @@
 from collections import Counter
 from collections.abc import Sequence
 from datetime import datetime
+from typing import Any
 
 import msgspec
 import sqlalchemy as sa
 
 from builder.farm import heartbeats
-from builder.farm.catalogue import IS_LISTED
-from builder.farm.database import Row
+from builder.farm.catalogue import IS_BUILD_ATTEMPT, IS_LISTED
+from builder.farm.database import Row, Select
 from builder.farm.jobstore import JOBS, describe
-from builder.farm.schema import ACTIVE, Kind, Outcome, State, builds, files, jobs, releases, watches
+from builder.farm.schema import ACTIVE, Kind, State, Verdict, builds, files, jobs, releases, watches
 
 CONDITIONS = ("busy", "idle", "paused", "lost")
 
@@ -36,49 +37,61 @@ class Worker(msgspec.Struct):
 
 
 class Totals(msgspec.Struct):
+    """Hold the farm's figures. Each is defined here, and `joblist` lists what it counts."""
+
     jobs: dict[str, int]
-    """Build jobs in each state."""
+    """Build jobs in each state. A verification is never one of them."""
     targets: dict[str, dict[str, int]]
     """The same for each target."""
-    verifications: dict[str, int]
+    failures: dict[str, int]
+    """Failed build jobs, by cause."""
     causes: dict[str, int]
-    """Failed attempts."""
+    """Failed attempts to build that are on record, by cause."""
     files: int
+    """Wheels on the index."""
     size: int
+    verifications: dict[str, int]
+    """Those wheels whose verdict is `reproduced` or `differs`; and `pending` verification jobs."""
+    failed_rebuilds: int
+    """Those wheels that were not compared, as the rebuild failed."""
     watches: int
     failing_watches: int
 
 
 def totals(connection: sa.Connection) -> Totals:
-    """Count everything. This reads every job and build, so a server keeps the answer a while."""
+    """Count everything. This reads every job, build and file."""
     overall = dict.fromkeys(map(str, State), 0)
     by_target: dict[str, dict[str, int]] = {}
-    verifications = Counter(dict.fromkeys(("pending", "reproduced", "differs"), 0))
-    groups = (jobs.c.state, jobs.c.kind, jobs.c.target)
-    for state, kind, target, count in _counted(connection, *groups):
+    failures, pending = Counter[str](), 0
+    keys = jobs.c["kind", "state", "target", "cause"]
+    for kind, state, target, cause, count in connection.execute(_counted(*keys)):
         if kind == Kind.BUILD:
             overall[state] += count
-            by_target.setdefault(target, dict.fromkeys(overall, 0))[state] = count
+            by_target.setdefault(target, dict.fromkeys(overall, 0))[state] += count
+            if state == State.FAILED:
+                failures[cause] += count
         elif state in ACTIVE:
-            verifications["pending"] += count
-    causes = Counter[str]()
-    for outcome, cause, count in _counted(connection, builds.c.outcome, builds.c.cause):
-        if cause:
-            causes[cause] += count
-        elif outcome != Outcome.BUILT:
-            verifications[outcome] += count
-    listed = sa.select(sa.func.count(), sa.func.sum(files.c.size)).select_from(files.join(releases))
-    listed = listed.where(IS_LISTED)
-    file_count, size = connection.execute(listed).one()
+            pending += count
+    failed = _counted(builds.c.cause).where(builds.c.cause.is_not(None), IS_BUILD_ATTEMPT)
+    causes = Counter[str](dict(connection.execute(failed).all()))
+    listed = _counted(files.c.verdict).add_columns(sa.func.sum(files.c.size))
+    wheels = connection.execute(listed.join_from(files, releases).where(IS_LISTED)).all()
+    verdicts = Counter({verdict: count for verdict, count, _ in wheels})
     watched = sa.select(sa.func.count(), sa.func.count(sa.func.nullif(watches.c.problem, "")))
     watch_count, failing = connection.execute(watched).one()
     return Totals(
         jobs=overall,
         targets=dict(sorted(by_target.items())),
-        verifications=dict(verifications),
+        failures=dict(failures.most_common()),
         causes=dict(causes.most_common()),
-        files=file_count,
-        size=int(size or 0),
+        files=verdicts.total(),
+        size=sum(int(size) for _, _, size in wheels),
+        verifications={
+            "pending": pending,
+            "reproduced": verdicts[Verdict.REPRODUCED],
+            "differs": verdicts[Verdict.DIFFERS],
+        },
+        failed_rebuilds=verdicts[Verdict.FAILED],
         watches=watch_count,
         failing_watches=failing,
     )
@@ -86,7 +99,7 @@ def totals(connection: sa.Connection) -> Totals:
 
 def workers(connection: sa.Connection) -> list[Worker]:
     """List the workers that are alive, and those that were lost in the last day."""
-    running = {job.slot: job for job in jobs_in(connection, State.RUNNING, limit=None)}
+    running = {job.slot: job for job in running_jobs(connection)}
     by_name: dict[str, list[Row]] = {}
     for slot in heartbeats.recent(connection):
         by_name.setdefault(slot.worker, []).append(slot)
@@ -111,20 +124,20 @@ def workers(connection: sa.Connection) -> list[Worker]:
     return sorted(found, key=lambda worker: not worker.alive)
 
 
-def jobs_in(connection: sa.Connection, state: State, *, limit: int | None) -> Sequence[Row]:
-    """List the jobs in a state, in the order in which workers would take them."""
-    query = JOBS.where(jobs.c.state == state).order_by(jobs.c.priority.desc(), jobs.c.since)
-    return connection.execute(query.limit(limit)).all()
+def running_jobs(connection: sa.Connection) -> Sequence[Row]:
+    return connection.execute(
+        JOBS.where(jobs.c.state == State.RUNNING).order_by(jobs.c.since)
+    ).all()
 
 
 def history(connection: sa.Connection, since: datetime, step: int) -> Sequence[Row]:
     """Count builds by `period`, `outcome` and `cause`. A period is a Unix time over `step`."""
     seconds = sa.cast(sa.extract("epoch", builds.c.finished), sa.BigInteger)
     recent = sa.select((seconds // step).label("period"), builds.c.outcome, builds.c.cause)
-    rows = recent.where(builds.c.finished >= since, builds.c.original_id.is_(None)).subquery()
+    rows = recent.where(builds.c.finished >= since, IS_BUILD_ATTEMPT).subquery()
     query = sa.select(rows, sa.func.count().label("builds")).group_by(*rows.c)
     return connection.execute(query).all()
 
 
-def _counted(connection: sa.Connection, *columns: sa.Column[str]) -> Sequence[Row]:
-    return connection.execute(sa.select(*columns, sa.func.count()).group_by(*columns)).all()
+def _counted(*columns: sa.ColumnElement[Any]) -> Select:
+    return sa.select(*columns, sa.func.count()).group_by(*columns)

@@ -8,7 +8,7 @@ from datetime import datetime
 import sqlalchemy as sa
 
 from builder.farm.config import FarmConfig
-from builder.farm.database import Row, insert
+from builder.farm.database import Row, Select, insert
 from builder.farm.jobstore import JobStore
 from builder.farm.releases import add_targets
 from builder.farm.schema import watches
@@ -72,9 +72,9 @@ def named(connection: sa.Connection) -> Sequence[Row]:
     return connection.execute(query).all()
 
 
-def failing(connection: sa.Connection, limit: int) -> Sequence[Row]:
-    query = watches.select().where(watches.c.problem != "").order_by(watches.c.project)
-    return connection.execute(query.limit(limit)).all()
+def failing_query() -> Select:
+    # Written out, as SQLite uses a partial index only for the very same condition.
+    return watches.select().where(sa.text("problem <> ''")).order_by(watches.c.project)
 
 
 def follow_index(jobstore: JobStore, config: FarmConfig, settings: Settings) -> None:

@@ -8,12 +8,11 @@ import threading
 
 import httpx
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from builder.errors import Cause
 from builder.farm import simple
 from builder.farm.store import FileKind
-from tests.support.farm import TARGET, Farm, install, listed
+from tests.support.farm import TARGET, Farm, gauges, install, listed
 
 WHEEL = "demo_app-1.0-py3-none-any.whl"
 PROJECT = f"/{TARGET}/simple/demo-app/"
@@ -22,7 +21,8 @@ PROJECT = f"/{TARGET}/simple/demo-app/"
 @pytest.fixture(scope="module")
 def farm(tmp_path_factory):
     with Farm(tmp_path_factory.mktemp("index"), verify_share=0) as farm:
-        farm.publish("demo-app", "1.0", apt_dependencies=("libjpeg62-turbo",))
+        requires = ['Win_Only>=1; os_name == "nt"', 'more; extra == "all"']
+        farm.publish("demo-app", "1.0", apt_dependencies=("libjpeg62-turbo",), requires=requires)
         farm.submit("demo-app", "2.0", yanked='<b>"broken"</b>')
         farm.finish("demo-app")
         farm.publish("demo-app", "3.0", cause=Cause.BUILD_ERROR)
@@ -44,6 +44,24 @@ def test_installers_take_the_newest_release_that_is_not_yanked(farm, tool, tmp_p
     done = install(tool, f"{farm.url}/{TARGET}/simple/", tmp_path, "Demo_App")
     assert done.returncode == 0, done.stderr
     assert (tmp_path / "demo_app.py").read_text() == "VERSION = '1.0'\n"
+
+
+@pytest.mark.parametrize(("tool", "withdrawn"), [("pip", False), ("uv", False), ("uv", True)])
+def test_installers_get_the_last_of_good_bad_and_good_again(farm, tool, withdrawn, tmp_path):
+    name = f"wavering_{tool}_{withdrawn:d}"
+    project = name.replace("_", "-")
+    farm.publish(project, "1", content="# good")
+    farm.rebuild(project, content="# bad")
+    if withdrawn:
+        farm.run("withdraw", project, "--reason", "It crashes.")
+    farm.rebuild(project, content="# good")
+    if withdrawn:
+        assert listed(farm.url, project) == []
+        farm.run("restore", project)
+    done = install(tool, f"{farm.url}/{TARGET}/simple/", tmp_path, project)
+    farm.run("withdraw", project, "--reason", "done")
+    assert done.returncode == 0, done.stderr
+    assert "# good" in (tmp_path / f"{name}.py").read_text()
 
 
 def test_json_describes_each_file_truly(get):
@@ -155,6 +173,9 @@ def test_ranges_and_head(farm, get):
         (f"{PROJECT}?format=image/png", 406),
         (f"/build/{10**30}/log.txt", 404),
         ("/project/unknown/json", 404),
+        ("/jobs?state=broken", 400),
+        ("/jobs?target=%00", 400),
+        ("/jobs?group=%00", 400),
     ],
 )
 def test_bad_requests_are_refused(get, path, status):
@@ -186,23 +207,20 @@ def test_piwheels_json(farm, get):
     assert document["releases"]["2.0"]["yanked"] is True
     file = document["releases"]["1.0"]["files"][WHEEL]
     assert file["apt_dependencies"] == ["libjpeg62-turbo"]
+    assert file["pip_dependencies"] == ["win-only"]
     assert (file["builder_abi"], file["file_abi_tag"], file["platform"]) == ("cp311", "none", "any")
     assert hashlib.sha256(httpx.get(file["file_url"]).content).hexdigest() == file["filehash"]
     trixie = get("/trixie-armv7l/project/demo-app/json").json()
     assert trixie["releases"]["1.0"]["files"][WHEEL]["builder_abi"] == "cp313"
 
 
-def test_logs_records_health_and_metrics(get):
+def test_logs_records_health_and_metrics(farm, get):
     assert get("/build/3/log.txt").text == "Building demo-app 3.0\n"
     assert get("/build/3/record.json").json()["failure"]["cause"] == "build-error"
     assert get("/healthz").json() == {"status": "ok"}
-    samples = {
-        (sample.name, *sample.labels.values()): sample.value
-        for family in text_string_to_metric_families(get("/metrics").text)
-        for sample in family.samples
-    }
-    assert samples["builder_farm_jobs", "failed", TARGET] == 1
-    assert samples["builder_farm_failed_attempts", "build-error"] == 1
+    samples = gauges(farm.url)
+    assert samples["jobs", "failed", TARGET] == 1
+    assert samples["failed_attempts", "build-error"] == samples["failed_jobs", "build-error"] == 1
 
 
 def test_an_export_serves_pip_and_follows_withdrawals(farm, tmp_path):

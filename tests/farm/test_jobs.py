@@ -1,5 +1,6 @@
 """Adding and controlling jobs, with the builds done in this process."""
 
+import re
 import threading
 
 import pytest
@@ -8,6 +9,7 @@ import sqlalchemy as sa
 from builder.errors import Cause
 from builder.farm import options
 from builder.farm.schema import builds, files, jobs
+from builder.records.model import Failure
 from builder.settings import Settings
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import Reply
@@ -107,6 +109,8 @@ def test_only_a_pin_can_be_queued_while_the_index_is_down(farm, index):
         (["watch", "demo", "--since", "last week"], "not a date"),
         (["watch", "demo", "-i", "index.example"], "neither a URL"),
         (["retry"], "--all"),
+        (["retry", "--group", "first"], "not the ID of a group"),
+        (["retry", "--cause", "slow"], "timeout"),
         (["skip", "demo", "--reason", " "], "reason is empty"),
         (["worker", "--engine", "none"], "credentials"),
         (["worker", "--slots", "0"], "--slots"),
@@ -165,6 +169,28 @@ def test_a_published_name_never_changes_its_bytes(either):
     assert len(filenames(either)) == 2
 
 
+def test_withdrawn_bytes_stay_withdrawn_until_they_are_restored(either):
+    either.publish("demo", "1")
+    assert "No wheel there is withdrawn" in either.run("restore", "demo", status=1)
+    either.run("withdraw", "demo==1", "--reason", "It crashes.")
+    either.rebuild("demo")
+    assert either.status()["files"] == 0
+    assert "It crashes." in either.run("jobs", "--state", "withdrawn")
+
+    assert "demo-1-py3-none-any.whl" in either.run("restore", "demo==1")
+    assert (either.status()["files"], either.states()) == (1, {"demo==1": "built"})
+
+
+def test_withdrawn_bytes_do_not_come_back_under_a_new_name(farm):
+    farm.publish("demo", "1", content="# bad")
+    farm.run("withdraw", "demo", "--reason", "It crashes.")
+    farm.rebuild("demo", content="# good")
+    farm.rebuild("demo", content="# bad")
+    on_index = sa.select(files.c.filename).where(files.c.withdrawn.is_(None))
+    assert farm.rows(on_index) == [("demo-1-1-py3-none-any.whl",)]
+    assert "bytes that were withdrawn: It crashes." in farm.run("jobs", "--state", "built")
+
+
 def test_a_queue_entry_that_is_taken_twice_is_published_once(either):
     either.submit("demo", "1")
     (entry,) = either.queue_entries("demo")
@@ -200,3 +226,41 @@ def test_nothing_is_listed_when_the_store_fails_and_the_job_is_tried_again(farm)
 def test_a_wheel_whose_metadata_is_a_bomb_is_refused(farm):
     farm.publish("demo", "1", files={"demo-1.dist-info/METADATA": b" " * 17 * 2**20})
     assert "over 16 MB" in farm.run("jobs", "--state", "failed")
+
+
+def test_failures_that_differ_only_in_their_own_release_are_one_group(farm):
+    for project, message in (
+        ("my-a", "My_A 1.0 has no sdist."),
+        ("b", "b==1.0 has no sdist."),
+        ("c", "d 1.0 has no sdist."),
+    ):
+        failure = Failure(cause=Cause.NO_SDIST, message=message)
+        farm.publish(project, "1.0", cause=Cause.NO_SDIST, failure=failure)
+    size, group = re.search(
+        r"(\d)  no-sdist: for example.*\n.* --group (\w+)", farm.run("status")
+    ).groups()
+    assert (size, len(farm.run("jobs", "--group", group).splitlines())) == ("2", 2)
+    farm.run("retry", "--group", group)
+    assert farm.states() == {"my-a==1.0": "queued", "b==1.0": "queued", "c==1.0": "failed"}
+    assert "Nothing changed" in farm.run("retry", "--group", group, status=1)
+
+
+def test_a_verdict_stays_with_the_bytes_and_a_difference_stands(farm):
+    def verify(plan):
+        farm.plan("demo", plan)
+        farm.run("verify", "demo")
+        farm.finish("demo")
+        return [
+            verdict
+            for (verdict,) in farm.rows(sa.select(files.c.verdict).order_by(files.c.build_id))
+        ]
+
+    farm.publish("demo", "1")
+    verdicts = [verify(plan) for plan in ("timeout", "", "timeout", "differ", "")]
+    assert verdicts == [["failed"], ["reproduced"], ["reproduced"], ["differs"], ["differs"]]
+    farm.rebuild("demo", content="# other")
+    assert verify("") == ["differs", "reproduced"]
+    farm.rebuild("demo")
+    assert verify("") == ["differs", "reproduced", "differs"]
+    farm.run("withdraw", "demo", "--reason", "unsteady")
+    assert farm.status()["verifications"] == {"pending": 0, "reproduced": 0, "differs": 0}

@@ -1,5 +1,6 @@
 """Settings, migrations, retention and backup."""
 
+import html
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from urllib.parse import urljoin
 
 import httpx
 import pytest
@@ -19,9 +21,12 @@ from builder.errors import Cause
 from builder.farm import database, schema
 from builder.farm.config import FarmConfig
 from builder.farm.store import FileKind
+from builder.farm.web import site
 from builder.farm.work.shared import FarmWheels
+from builder.records.model import Failure
 from tests.support import standin
 from tests.support.farm import ROOT, TARGET, Farm, install
+from tests.support.servers import wait_for
 
 
 @pytest.mark.filterwarnings("ignore:.*expression-based index", "ignore:.*approximate signature")
@@ -181,7 +186,7 @@ def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres)
     shared_farm.publish("demo", "1")
     shared_farm.submit("demo", "2")
     url = shared_farm.serve(BUILDER_FARM_PUBLIC_URL="http://wheels.example/arm/")
-    paths = "/ /search?q=em /queue /stats /metrics /healthz /project/demo/json /build/1/"
+    paths = "/ /search?q=em /jobs /queue /stats /metrics /healthz /project/demo/json /build/1/"
     paths += f" /build/1/log.txt /{TARGET}/simple/ /{TARGET}/simple/demo/demo-1-py3-none-any.whl"
     with httpx.Client(base_url=url) as client:
         for path in paths.split():
@@ -197,3 +202,52 @@ def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres)
             postgres.start()
         assert [reply.status_code for reply in outage] == [503, 503]
         assert client.get("/healthz").status_code == 200
+
+
+@pytest.fixture
+def get(farm):
+    with httpx.Client(base_url=farm.serve()) as client:
+        yield lambda path: client.get(path).raise_for_status().text
+
+
+def test_a_running_job_is_counted_once(farm, get):
+    farm.publish("demo", "1")
+    farm.run("verify", "demo")
+    farm.submit("demo", "2")
+    with farm.jobstore.database.write() as connection:
+        queued = schema.jobs.update().where(schema.jobs.c.state == "queued")
+        connection.execute(queued, {"state": "running"})
+    figures = re.findall(r"<strong>(\d+)</strong> <span>([\w ]+)", get("/queue"))
+    assert figures[:3] == [("0", "builds queued"), ("1", "builds running"), ("1", "to verify")]
+
+
+def test_a_large_farm_is_counted_in_the_background(farm, monkeypatch):
+    monkeypatch.setattr(site, "_SMALL", 0)
+    monkeypatch.setattr(site, "_SHORTEST_PAUSE", 0.5)
+    farm.submit("demo", "1")
+    large = site.Site(farm.config, farm.jobstore.database, farm.store)
+    assert large.figures().totals.jobs["queued"] == 1
+    farm.submit("demo", "2")
+    wait_for(lambda: large.figures().totals.jobs["queued"] == 2)
+    large.close()
+
+
+def test_projects_watches_groups_and_attempts_have_further_pages(farm, get):
+    for number in range(51):
+        farm.submit(f"lib{number:02}" if number % 2 else f"{number:02}lib", "1")
+    farm.run("watch", *(f"absent{number:02}" for number in range(51)))
+    for _ in range(51):
+        farm.finish("lib01", cause=Cause.BUILD_ERROR)
+        farm.run("retry", "lib01")
+    for number in range(0, 22, 2):
+        failure = Failure(cause=Cause.LIMIT, message=f"Limit {number:02}.")
+        farm.finish(f"{number:02}lib", cause=Cause.LIMIT, failure=failure)
+    for path, last in (
+        ("/search?q=lib", ">50lib<"),
+        ("/queue", "absent50"),
+        ("/jobs?state=failed", "<p>Limit 20."),
+        ("/build/51/", '"/build/1/"'),
+    ):
+        (onward,) = re.findall(r'rel="next" href="([^"]+)"', first := get(path))
+        assert last not in first, path
+        assert last in get(urljoin(path, html.unescape(onward))), path

@@ -17,6 +17,7 @@ from unittest import mock
 import httpx
 import sqlalchemy as sa
 from packaging.version import Version
+from prometheus_client.parser import text_string_to_metric_families
 
 from builder.cli import main
 from builder.farm import simple
@@ -250,6 +251,15 @@ def listed(url, project, target=TARGET):
     """The files on a project's page, as the JSON has them."""
     reply = httpx.get(f"{url}/{target}/simple/{project}/", headers={"Accept": simple.JSON})
     return [] if reply.status_code == 404 else reply.raise_for_status().json()["files"]
+
+
+def gauges(url):
+    """The values of `/metrics`, by name and labels."""
+    return {
+        (sample.name.removeprefix("builder_farm_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+        for sample in family.samples
+    }
 
 
 def install(tool, index_url, folder, *specs):

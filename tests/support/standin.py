@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from builder.errors import Cancelled, Cause
+from builder.errors import BuildFailure, Cancelled, Cause
 from builder.records.digest import inputs_digest
 from builder.records.model import Failure, Host, Record, Source, Wheel
 from builder.records.storage import encode_record, read_record
@@ -35,6 +35,7 @@ def result(
     cause=None,
     content="",
     files=None,
+    requires=(),
     log="",
     full_disk=False,
     **fields,
@@ -49,7 +50,7 @@ def result(
     else:
         module = {f"{project.replace('-', '_')}.py": f"VERSION = {version!r}\n{content}"}
         wheel = make_wheel(
-            folder, project, version, module | (files or {}), requires_python=">=3.9"
+            folder, project, version, module | (files or {}), requires, requires_python=">=3.9"
         )
         size = wheel.stat().st_size
         fields["wheel"] = Wheel(filename=wheel.name, size=size, sha256=sha256_of(wheel))
@@ -94,7 +95,9 @@ def build(spec, settings, *, cancel, shared):
 
 
 def verify(record, settings, *, cancel):
-    same = _planned(read_record(record).package) != "differ"
+    if (plan := _planned(read_record(record).package)) in list(Cause):
+        raise BuildFailure(Cause(plan), "The rebuild did not go well.")
+    same = plan != "differ"
     difference = SimpleNamespace(member="stamp.py", summary="its content differs")
     return SimpleNamespace(reproduced=same, differences=[] if same else [difference])
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from builder.cli.farm.control import selections
+from builder.cli.farm.control import cause_option, group_option, selections
 from builder.cli.farm.shared import is_given, show_changes, with_farm
 from builder.cli.options import TARGET, with_settings
 from builder.cli.report import say
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
 
 _STATES = ("queued", "running", "built", "failed", "skipped", "cancelled", "withdrawn")
+_GROUPS_SHOWN = 5
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -33,10 +34,12 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
       builder farm status --json
     """
     from builder.farm.database import Database
+    from builder.farm.failures import groups
     from builder.farm.status import totals, workers
 
     with Database.open(farm).read() as connection:
         counts, running = totals(connection), workers(connection)
+        failures = [] if as_json else groups(connection)
     if as_json:
         click.echo(
             msgspec.json.encode(msgspec.structs.asdict(counts) | {"workers": running}).decode()
@@ -51,19 +54,27 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
         "",
         f"Wheels:   {counts.files:,} listed ({format_size(counts.size)})",
         f"Rebuilds: {checks['reproduced']:,} reproduced, {checks['differs']:,} not reproduced, "
-        f"{checks['pending']:,} to come",
+        f"{counts.failed_rebuilds:,} failed, {checks['pending']:,} to come",
         f"Watches:  {counts.watches:,}, of which {counts.failing_watches:,} could not be checked",
         f"Workers:  {sum(worker.alive for worker in running) or 'none'} running",
     ]
     for worker in running:
         doing = "; ".join(worker.jobs) or worker.paused
         lines.append(f"  {worker.name}: {worker.condition}{f' ({doing})' if doing else ''}")
+    if failures:
+        lines.append(f"Failures: {counts.jobs['failed']:,}, of which the largest groups are:")
+    for group in failures[:_GROUPS_SHOWN]:
+        example = "for example, " if group.is_example else ""
+        lines.append(f"{group.size():7,}  {group.cause}: {example}{group.message}")
+        lines.append(f"         {group.retry_command()}")
     say("\n".join(lines), err=False)
 
 
 @click.command()
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
 @click.option("--state", "states", type=click.Choice(_STATES), multiple=True, help="Only these.")
+@cause_option
+@group_option
 @_json
 @with_farm()
 @with_settings(TARGET)
@@ -72,6 +83,8 @@ def jobs(
     settings: Settings,
     specs: tuple[str, ...],
     states: tuple[str, ...],
+    cause: str | None,
+    group: str | None,
     as_json: bool,
 ) -> None:
     """List jobs, with the reason for each one's state.
@@ -84,7 +97,7 @@ def jobs(
     from builder.farm.control import listing
     from builder.farm.database import Database
 
-    chosen = selections(specs, settings, everything=not specs)
+    chosen = selections(specs, settings, everything=not specs, cause=cause, group=group)
     with Database.open(farm).read() as connection:
         for job in (job for each in chosen for job in listing(connection, each, states)):
             if as_json:

@@ -1,13 +1,14 @@
-"""Define `retry`, `cancel`, `skip`, `withdraw` and `verify`."""
+"""Define `retry`, `cancel`, `skip`, `withdraw`, `restore` and `verify`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
 from builder.cli.farm.shared import PRIORITY, SUBMIT, is_given, job_options, show_changes, with_farm
 from builder.cli.options import TARGET, with_settings
-from builder.errors import BuilderError, UsageError
+from builder.errors import BuilderError, Cause, UsageError
 from builder.settings import Settings
 
 if TYPE_CHECKING:
@@ -18,12 +19,21 @@ if TYPE_CHECKING:
 
 _some_specs = click.argument("specs", nargs=-1, required=True, metavar="SPEC...")
 _any_specs = click.argument("specs", nargs=-1, metavar="[SPEC]...")
+cause_option = click.option(
+    "--cause", type=click.Choice([cause.value for cause in Cause]), metavar="CAUSE",
+    help="Only jobs that failed for this cause, such as timeout.",
+)  # fmt: skip
+group_option = click.option(
+    "--group", metavar="ID", help="Only this group of failed jobs; `status` and /jobs give its ID."
+)
 _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the pages show it.")
 
 
 @click.command()
 @_any_specs
 @click.option("--all", "everything", is_flag=True, help="Every failed job.")
+@cause_option
+@group_option
 @click.option("--built", is_flag=True, help="Built and withdrawn releases too.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Change their priority.")
 @with_farm()
@@ -33,6 +43,8 @@ def retry(
     settings: Settings,
     specs: tuple[str, ...],
     everything: bool,
+    cause: str | None,
+    group: str | None,
     built: bool,
     priority: int | None,
 ) -> None:
@@ -41,21 +53,25 @@ def retry(
     \b
     Examples:
       builder farm retry pillow==11.0.0 --apt libwebp-dev
+      builder farm retry --cause timeout --timeout 7200
       builder farm retry --all
     """
     from builder.farm import control
     from builder.farm.schema import State
 
+    everything |= bool(cause or group) and not specs
     states = [State.FAILED] if everything else [State.FAILED, State.CANCELLED, State.SKIPPED]
     states += [State.BUILT, State.WITHDRAWN] if built else []
     options = job_options(settings)
     _apply(
         farm,
-        selections(specs, settings, everything=everything),
+        selections(specs, settings, everything=everything, cause=cause, group=group),
         lambda jobstore, each: control.retry(
             jobstore, each, states, priority=priority, options=options
         ),
-        "No job there is failed, cancelled or skipped. For built ones, add --built.",
+        "No job there has failed in that way."
+        if cause or group
+        else "No job there is failed, cancelled or skipped. For built ones, add --built.",
     )
 
 
@@ -128,6 +144,23 @@ def withdraw(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], rea
 
 
 @click.command()
+@_some_specs
+@with_farm()
+@with_settings(TARGET)
+def restore(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...]) -> None:
+    """Put withdrawn wheels back on the index.
+
+    \b
+    Example:
+      builder farm restore pillow==11.0.0
+    """
+    from builder.farm import control
+
+    why_none = "No wheel there is withdrawn, or its release has left its index."
+    _apply(farm, selections(specs, settings), control.restore, why_none)
+
+
+@click.command()
 @_any_specs
 @click.option("--all", "everything", is_flag=True, help="Every published wheel.")
 @with_farm()
@@ -148,19 +181,34 @@ def verify(
 
 
 def selections(
-    specs: Sequence[str], settings: Settings, *, everything: bool = False
+    specs: Sequence[str],
+    settings: Settings,
+    *,
+    everything: bool = False,
+    cause: str | None = None,
+    group: str | None = None,
 ) -> list["Selection"]:
     """Select the jobs that specs name, on every target unless the command line names some."""
     from builder.farm import intake
     from builder.farm.control import Selection
+    from builder.farm.failures import GROUP_ID
     from builder.targets.definition import load_target
 
     if everything == bool(specs):
         raise UsageError("Name some projects or releases, or else give --all.")
-    targets = [load_target(name).name for name in settings.target] if is_given("target") else []
+    if group is not None and not GROUP_ID.fullmatch(group):
+        raise UsageError(
+            f"--group: {group!r} is not the ID of a group.",
+            hint="Copy it from `builder farm status`, or from the page /jobs?state=failed.",
+        )
+    named = settings.target if is_given("target") else ()
+    common = Selection(
+        targets=tuple(load_target(name).name for name in named), cause=cause, group=group
+    )
     if everything:
-        return [Selection(targets=targets)]
-    return [Selection(r.name, r.specifier, targets) for r in map(intake.parse_requirement, specs)]
+        return [common]
+    requirements = map(intake.parse_requirement, specs)
+    return [replace(common, project=r.name, versions=r.specifier) for r in requirements]
 
 
 def _apply(
@@ -174,8 +222,9 @@ def _apply(
     jobstore, unmatched = JobStore.open(farm), []
     for selection in chosen:
         show_changes(changes := action(jobstore, selection))
-        if selection.project and not changes:
-            unmatched.append(f"{selection.project}{selection.versions}")
+        name = f"{selection.project}{selection.versions}" or selection.group or selection.cause
+        if name and not changes:
+            unmatched.append(name)
     if unmatched:
         raise BuilderError(
             f"Nothing changed for {', '.join(unmatched)}. {why_none}",
@@ -183,4 +232,4 @@ def _apply(
         )
 
 
-COMMANDS = (retry, cancel, skip, withdraw, verify)
+COMMANDS = (retry, cancel, skip, withdraw, restore, verify)

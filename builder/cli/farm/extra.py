@@ -6,7 +6,16 @@ from importlib.util import find_spec
 
 from builder.errors import UsageError
 
-_MODULES = ("alembic", "dbos", "jinja2", "obstore", "prometheus_client", "starlette", "uvicorn")
+_MODULES = (
+    "alembic",
+    "dbos",
+    "jinja2",
+    "obstore",
+    "prometheus_client",
+    "rapidfuzz",
+    "starlette",
+    "uvicorn",
+)
 
 MISSING = "The farm needs libraries that are not installed."
 

@@ -20,6 +20,8 @@ SPANS = {
 
 @dataclass
 class Bar:
+    """Count the attempts to build in one period."""
+
     label: str
     built: int = 0
     failed: int = 0
@@ -36,6 +38,8 @@ class Bar:
 
 @dataclass(frozen=True)
 class Charts:
+    """Hold the attempts of one span, by period and by cause of failure."""
+
     bars: list[Bar]
     causes: list[tuple[str, int]]
 
@@ -51,13 +55,19 @@ class Charts:
         return math.ceil(tallest / unit) * unit
 
 
+def start(span: str) -> datetime:
+    """Return the time at which a span's first bar starts."""
+    step, count, _ = SPANS[span]
+    return datetime.fromtimestamp((int(now().timestamp()) // step - count + 1) * step, UTC)
+
+
 def charts(connection: sa.Connection, span: str) -> Charts:
     step, count, pattern = SPANS[span]
-    first = int(now().timestamp()) // step - count + 1
+    first = int(start(span).timestamp()) // step
     starts = {
         period: datetime.fromtimestamp(period * step, UTC) for period in range(first, first + count)
     }
-    bars = {period: Bar(start.strftime(pattern)) for period, start in starts.items()}
+    bars = {period: Bar(moment.strftime(pattern)) for period, moment in starts.items()}
     causes = Counter[str]()
     for row in status.history(connection, starts[first], step):
         # A worker's clock may be ahead of this one.

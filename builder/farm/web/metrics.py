@@ -22,7 +22,7 @@ class _Collector:
         self._site = site
 
     def collect(self) -> Iterator[Metric]:
-        totals = self._site.totals()
+        totals = self._site.figures().totals
         with self._site.database.read() as connection:
             workers = status.workers(connection)
         jobs = GaugeMetricFamily("builder_farm_jobs", "Build jobs.", labels=["target", "state"])
@@ -33,11 +33,14 @@ class _Collector:
         conditions = [worker.condition for worker in workers]
         by_condition = {name: conditions.count(name) for name in status.CONDITIONS}
         yield _gauge("workers", "Workers.", "state", by_condition)
-        yield _gauge("verifications", "Rebuilds to compare.", "outcome", totals.verifications)
+        verifications = "Listed wheels by what rebuilding showed, and rebuilds to come."
+        yield _gauge("verifications", verifications, "outcome", totals.verifications)
+        yield _gauge("failed_jobs", "Failed build jobs.", "cause", totals.failures)
         yield _gauge("failed_attempts", "Failed attempts on record.", "cause", totals.causes)
         for name, description, value in (
             ("files", "Wheels listed.", totals.files),
             ("files_bytes", "Size of the wheels listed.", totals.size),
+            ("failed_rebuilds", "Listed wheels whose rebuild failed.", totals.failed_rebuilds),
             ("watches", "Projects watched.", totals.watches),
             (
                 "failing_watches",

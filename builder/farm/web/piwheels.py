@@ -1,5 +1,6 @@
 """Describe a project as piwheels' JSON does, so that the clients of that work."""
 
+from functools import lru_cache
 from urllib.parse import quote, urljoin
 
 import msgspec
@@ -8,8 +9,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from builder.farm import catalogue
+from builder.farm import catalogue, schema
 from builder.farm.database import Row
+from builder.farm.requires import stored_columns
+from builder.farm.store import Store
 from builder.farm.web.responses import conditional, project_name, tagged
 from builder.farm.web.site import Site
 from builder.index.locations import default_index
@@ -21,12 +24,12 @@ def project_json(site: Site, request: Request) -> Response:
         if (project := catalogue.find_project(connection, name)) is None:
             raise HTTPException(404, f"This farm does not know {name}.")
         releases = catalogue.releases_of(connection, name)
-        files = catalogue.listed_files(connection, name, target)
+        files = catalogue.listed_files(connection, name, target, schema.files.c.pip_dependencies)
         skipped = catalogue.skip_reasons(connection, name, target)
     address = site.address(request)
     by_release: dict[int, dict[str, object]] = {release.id: {} for release in releases}
     for file in files:
-        by_release.get(file.release_id, {}).setdefault(file.filename, _file(file, address))
+        by_release.get(file.release_id, {}).setdefault(file.filename, _file(site, file, address))
     document = {
         "package": name,
         "summary": project.summary,
@@ -50,7 +53,7 @@ def project_json(site: Site, request: Request) -> Response:
     return conditional(request, *page, "application/json", {"Access-Control-Allow-Origin": "*"})
 
 
-def _file(file: Row, address: str) -> dict[str, object]:
+def _file(site: Site, file: Row, address: str) -> dict[str, object]:
     _, abi, platform = file.filename.removesuffix(".whl").rsplit("-", 2)
     return {
         "file_url": f"{address}/{file.target}/simple/{file.project}/{quote(file.filename)}",
@@ -61,5 +64,14 @@ def _file(file: Row, address: str) -> dict[str, object]:
         "platform": platform,
         "requires_python": file.requires_python,
         "apt_dependencies": file.apt_dependencies,
+        "pip_dependencies": _unread_dependencies(site.store, file.metadata_sha256)
+        if file.pip_dependencies is None
+        else file.pip_dependencies,
         "target": file.target,
     }
+
+
+@lru_cache(maxsize=10_000)
+def _unread_dependencies(store: Store, metadata_sha256: str) -> list[str]:
+    """Read from the store what no worker has yet put into the catalogue after an upgrade."""
+    return (stored_columns(store, metadata_sha256) or {}).get("pip_dependencies", [])

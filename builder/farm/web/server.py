@@ -2,10 +2,11 @@
 
 import logging
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from importlib import resources
 from typing import Any
+from urllib.parse import quote
 
 import sqlalchemy as sa
 import uvicorn
@@ -23,11 +24,10 @@ from builder.farm.config import FarmConfig
 from builder.farm.database import Database
 from builder.farm.identity import open_store
 from builder.farm.processes import Stop, Task
-from builder.farm.store import Store
-from builder.farm.web import api
+from builder.farm.web import api, build, operation, pages
 from builder.farm.web.index import Index
-from builder.farm.web.pages import Pages
-from builder.farm.web.responses import conditional, tagged
+from builder.farm.web.render import render
+from builder.farm.web.responses import conditional, moved, tagged
 from builder.farm.web.site import Site
 
 log = logging.getLogger(__name__)
@@ -51,8 +51,10 @@ def server_task(config: FarmConfig) -> Task:
     log.info("Serving on http://%s:%d/", host, listener.getsockname()[1])
 
     def serve(stop: Stop) -> None:
-        with closing(Database(config)) as database:
-            app = create_app(config, database, open_store(config, database, claim=False))
+        database = Database(config)
+        site = Site(config, database, open_store(config, database, claim=False))
+        with closing(database), closing(site):
+            app = create_app(site)
             options = uvicorn.Config(
                 app, log_config=None, lifespan="off", timeout_graceful_shutdown=5
             )
@@ -64,10 +66,8 @@ def server_task(config: FarmConfig) -> Task:
     return serve
 
 
-def create_app(config: FarmConfig, database: Database, store: Store) -> Starlette:
-    _forbid_writing(database)
-    site = Site(config, database, store)
-    pages = Pages(site)
+def create_app(site: Site) -> Starlette:
+    _forbid_writing(site.database)
 
     def refuse(request: Request, error: Exception) -> Response:
         if not isinstance(error, HTTPException):
@@ -76,7 +76,7 @@ def create_app(config: FarmConfig, database: Database, store: Store) -> Starlett
             error = HTTPException(503, "The farm's storage is unavailable.", {"Retry-After": "5"})
         code, detail = error.status_code, error.detail
         if request.headers.get("accept", "").startswith("text/html"):
-            response = pages.render(request, "error", code, code=code, detail=detail)
+            response = render(site, request, "error", code, code=code, detail=detail)
         else:
             response = PlainTextResponse(f"{detail}\n", code)
         # Caches may otherwise keep a 404 or a 410, and a wheel can appear or come back.
@@ -84,12 +84,25 @@ def create_app(config: FarmConfig, database: Database, store: Store) -> Starlett
         return response
 
     # A project may be called `simple` or `json`: the order decides whose address that is.
-    routes = [*_static(), *pages.routes(), *Index(database, store).routes()]
-    return Starlette(
-        routes=[*api.routes(site), *routes],
+    routes = [*api.routes(site), *_static()]
+    routes += [route for module in (pages, build, operation) for route in module.routes(site)]
+    routes += Index(site.database, site.store).routes()
+    app = Starlette(
+        routes=[*routes, *_without_last_slash(routes)],
         middleware=[Middleware(_Guarded)],
         exception_handlers={HTTPException: refuse, BuilderError: refuse},
     )
+    app.router.redirect_slashes = False
+    return app
+
+
+def _without_last_slash(routes: Sequence[Route]) -> list[Route]:
+    """Redirect `/queue/` to `/queue`. Starlette's own redirect would lose a proxy's prefix."""
+
+    def redirect(request: Request) -> Response:
+        return moved(request, f"../{quote(request.scope['path'].split('/')[-2])}")
+
+    return [Route(f"{route.path}/", redirect) for route in routes if not route.path.endswith("/")]
 
 
 class _Guarded:

@@ -6,7 +6,7 @@ from datetime import timedelta
 
 import sqlalchemy as sa
 
-from builder.errors import BuilderError
+from builder.errors import BuilderError, Cause
 from builder.farm import heartbeats
 from builder.farm.database import now
 from builder.farm.jobstore import JOBS, JobStore, describe
@@ -41,13 +41,13 @@ def requeue_orphans(jobstore: JobStore, executor: Executor) -> None:
 
 def fail_abandoned(jobstore: JobStore) -> None:
     """Fail the jobs that DBOS has given up, before they take down any more workers."""
-    reason = "host: Every worker that took this job was lost before it finished."
+    message = "Every worker that took this job was lost before it finished."
     for entry in jobstore.queue.given_up():
         with jobstore.transaction() as transaction:
             same = (jobs.c.id == entry.job_id) & (jobs.c.turn == entry.number)
             for job in transaction.find(same, jobs.c.state.in_(ACTIVE)):
-                transaction.finish(job, State.FAILED, reason, faults=0)
-                log.warning("%s: failed: %s", describe(job), reason)
+                transaction.fail(job, Cause.HOST, message)
+                log.warning("%s: failed: %s: %s", describe(job), Cause.HOST, message)
         jobstore.queue.forget(entry)
 
 

@@ -6,20 +6,23 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 import sqlalchemy as sa
 
-from builder.errors import BuilderError, Cancelled
+from builder.errors import BuilderError, Cancelled, Cause
 from builder.farm import heartbeats
 from builder.farm.config import FarmConfig
 from builder.farm.database import DatabaseUnavailable, Row, now
+from builder.farm.failures import failure_columns
 from builder.farm.jobstore import JobStore, Transaction, describe
 from builder.farm.publish import StoredWheel, list_wheel
 from builder.farm.queue import QueueEntry
 from builder.farm.releases import lock_project
-from builder.farm.schema import ACTIVE, Kind, Outcome, State, builds, files, jobs
+from builder.farm.schema import ACTIVE, Kind, Outcome, State, Verdict, builds, jobs
 from builder.farm.submit import request_verification
+from builder.farm.verdicts import note_verdict, published_build
 from builder.farm.work.attempt import Report, Runner
 
 log = logging.getLogger(__name__)
@@ -91,7 +94,8 @@ class JobProcessor:
 
     def _build(self, job: Row, cancel: threading.Event) -> Report | None:
         if job.recheck and (earlier := self._failure_with_same_inputs(job)):
-            self._finish_unbuilt(job, State.FAILED, f"{earlier.cause}: {earlier.message}")
+            fail = partial(Transaction.fail, cause=earlier.cause, message=earlier.message)
+            self._finish_unbuilt(job, f"{earlier.cause}: {earlier.message}", fail)
             return None
         log.info("%s: building", describe(job))
         return self.runner.build(job, cancel)
@@ -99,7 +103,9 @@ class JobProcessor:
     def _verify(self, job: Row, cancel: threading.Event) -> Report | None:
         original = self._commit(lambda transaction: published_build(transaction.connection, job))
         if original is None:
-            self._finish_unbuilt(job, State.CANCELLED, "the wheel is not listed")
+            reason = "the wheel is not listed"
+            drop = partial(Transaction.finish, state=State.CANCELLED, reason=reason, faults=0)
+            self._finish_unbuilt(job, reason, drop)
             return None
         if self._commit(
             lambda transaction: is_for_others(transaction.connection, original, self.worker)
@@ -116,13 +122,15 @@ class JobProcessor:
         query = builds.select().where(builds.c.job_id == job.id, builds.c.inputs_key.in_(keys))
         return self._commit(lambda transaction: transaction.connection.execute(query).first())
 
-    def _finish_unbuilt(self, job: Row, state: State, reason: str) -> None:
-        def finish(transaction: Transaction) -> None:
+    def _finish_unbuilt(
+        self, job: Row, reason: str, finish: Callable[[Transaction, Row], None]
+    ) -> None:
+        def change(transaction: Transaction) -> None:
             if current := self._own(transaction, QueueEntry(job.id, job.turn)):
-                transaction.finish(current, state, reason, faults=0)
+                finish(transaction, current)
                 log.info("%s: not built again: %s", describe(job), reason)
 
-        self._commit(finish)
+        self._commit(change)
 
     def _save_result(self, transaction: Transaction, claimed: Row, report: Report) -> None:
         lock_project(transaction.connection, claimed.project)
@@ -133,29 +141,44 @@ class JobProcessor:
         added = transaction.connection.execute(builds.insert().returning(builds.c.id), row)
         build_id = added.scalar_one()
         if report.cause:
-            self._fail(
-                transaction, job, f"{report.cause}: {report.message}", report.cause.transient
-            )
+            self._fail(transaction, job, report.cause, report.message)
             return
-        transaction.finish(job, State.BUILT, faults=0)
-        result = report.outcome.value if report.outcome != Outcome.DIFFERS else "not reproduced"
         if report.wheel:
-            names = list_wheel(transaction.connection, job, build_id, report.wheel)
-            result = f"published {', '.join(names)}"
-            if self._is_sampled(report.wheel):
-                request_verification(transaction, job)
+            result = self._publish(transaction, job, build_id, report.wheel)
+        else:
+            assert report.original_id
+            transaction.finish(job, State.BUILT, faults=0)
+            note_verdict(transaction.connection, job, report.original_id, Verdict(report.outcome))
+            result = "reproduced" if report.outcome == Outcome.REPRODUCED else "not reproduced"
         log.info("%s: %s (%.1f s)", describe(job), result, report.seconds)
 
-    def _fail(self, transaction: Transaction, job: Row, reason: str, transient: bool) -> None:
-        faults = job.faults + 1 if transient else 0
+    def _publish(
+        self, transaction: Transaction, job: Row, build_id: int, wheel: StoredWheel
+    ) -> str:
+        names, withdrawn = list_wheel(transaction.connection, job, build_id, wheel)
+        if withdrawn is None:
+            transaction.finish(job, State.BUILT, faults=0)
+            if self._is_sampled(wheel):
+                request_verification(transaction, job)
+            return f"published {', '.join(names)}"
+        note = "the last build made bytes that were withdrawn"
+        if published_build(transaction.connection, job):
+            transaction.finish(job, State.BUILT, f"{note}: {withdrawn}", faults=0)
+        else:
+            transaction.finish(job, State.WITHDRAWN, withdrawn, held=True, faults=0)
+        return f"{note}; `builder farm restore` lists them"
+
+    def _fail(self, transaction: Transaction, job: Row, cause: Cause, message: str) -> None:
+        faults = job.faults + 1 if cause.transient else 0
         if 0 < faults < self.config.max_attempts:
             # Jitter keeps the jobs that failed together from coming back together.
             delay = back_off(self.config.retry_delay, faults) * random.uniform(0.75, 1.25)
-            transaction.enqueue(job, delay=delay, resumed=True, faults=faults, reason=reason)
-            log.warning("%s: %s Trying again in %.0f s.", describe(job), reason, delay)
+            failure: dict[str, Any] = failure_columns(job, cause, message)
+            transaction.enqueue(job, delay=delay, resumed=True, faults=faults, **failure)
+            log.warning("%s: %s: %s Trying again in %.0f s.", describe(job), cause, message, delay)
         else:
-            transaction.finish(job, State.FAILED, reason, faults=faults)
-            log.warning("%s: failed: %s", describe(job), reason)
+            transaction.fail(job, cause, message, faults=faults)
+            log.warning("%s: failed: %s: %s", describe(job), cause, message)
 
     def _is_sampled(self, wheel: StoredWheel) -> bool:
         return int(str(wheel.columns["sha256"])[:8], 16) < self.config.verify_share * 16**8
@@ -169,17 +192,6 @@ class JobProcessor:
             except DatabaseUnavailable as error:
                 log.warning("%s Waiting for it.", error.message)
                 time.sleep(self.config.heartbeat)
-
-
-def published_build(connection: sa.Connection, job: Row) -> Row | None:
-    """Find the build that made the newest listed wheel of a job's release and target."""
-    query = sa.select(builds, files.c.target).join(files)
-    query = query.where(
-        files.c.release_id == job.release_id,
-        files.c.target == job.target,
-        files.c.withdrawn.is_(None),
-    )
-    return connection.execute(query.order_by(builds.c.id.desc()).limit(1)).first()
 
 
 def is_for_others(connection: sa.Connection, original: Row, worker: str) -> bool:

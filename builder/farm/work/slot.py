@@ -12,7 +12,7 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cause
-from builder.farm import heartbeats, watch, watchlist
+from builder.farm import heartbeats, requires, watch, watchlist
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database, DatabaseUnavailable, now
 from builder.farm.identity import open_store
@@ -20,10 +20,11 @@ from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop
 from builder.farm.queue import Executor, Queue, QueueEntry, QueueName
 from builder.farm.schema import ACTIVE, Kind, State, jobs
+from builder.farm.verdicts import published_build
 from builder.farm.work import maintenance
 from builder.farm.work.attempt import Pipeline, Report, Runner
 from builder.farm.work.capacity import Plan, shortage
-from builder.farm.work.processor import JobProcessor, back_off, is_for_others, published_build
+from builder.farm.work.processor import JobProcessor, back_off, is_for_others
 from builder.farm.work.shared import FarmWheels
 from builder.version import __version__
 
@@ -222,6 +223,7 @@ class Slot:
         finally:
             self._reviewed.set()
         self._jobstore.queue.forget_finished(now() - timedelta(seconds=_REVIEW_EVERY))
+        requires.fill_in(self._database, self._runner.store)
 
     def _repeat(self, chore: Callable[[], None], interval: float) -> threading.Thread:
         def loop() -> None:
