@@ -15,6 +15,8 @@ from builder.util.userfiles import Size
 
 WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")]
 
+_LONGEST_DELAY = 3600
+
 
 class FarmConfig(
     msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
@@ -64,6 +66,10 @@ class FarmConfig(
     def heartbeat(self) -> float:
         """Return the seconds between a worker's heartbeats."""
         return self.worker_timeout / 10
+
+    def back_off(self, faults: int) -> float:
+        """Return the seconds to wait after this many faults in a row."""
+        return min(self.retry_delay * 2.0 ** min(faults - 1, 30), _LONGEST_DELAY)
 
 
 def check_schedule(cron: str, origin: object) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import BuilderError, BuildFailure, Cause, UsageError
 from builder.farm.jobstore import JobStore
-from builder.farm.options import capture
+from builder.farm.options import changes
 from builder.farm.releases import Release
 from builder.farm.submit import Change, JobRequest, submit
 from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Upstream
@@ -64,7 +64,7 @@ def read_names(specs: Sequence[str], files: Sequence[Path]) -> list[str]:
                 hint=f"Write {requirement.name} alone, with --latest, --since or --all.",
             )
     for path in files:
-        named += map(_requirement_of, read_requirements(path).requirements)
+        named += map(requirement_of, read_requirements(path).requirements)
     return list(dict.fromkeys(requirement.name for requirement in named))
 
 
@@ -89,24 +89,20 @@ def add(
         constraints += file.constraints
         for target in targets:
             hashes = file.hashes(target.platform)
-            for requirement in map(_requirement_of, file.for_target(target.platform)):
+            for requirement in map(requirement_of, file.for_target(target.platform)):
                 item = _Wanted(requirement, target, hashes.get(requirement.name, ()))
                 wanted.setdefault(requirement.name, []).append(item)
     if not wanted:
         raise UsageError("Nothing to add: no requirement applies to the target.")
-    # A file's --index-url and the like travel as flags do.
-    changed = [n for n in Settings.__struct_fields__ if getattr(settings, n) != getattr(given, n)]
-    options = JobOptions(
-        options.priority, {**options.options, **capture(settings, changed)}, options.if_needed
-    )
+    options = replace(options, options={**options.options, **changes(given, settings)})
     with Upstream.open(settings) as upstream, ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         look_up = partial(_look_up, upstream, constraints, options)
         for project, found in zip(wanted, pool.map(look_up, wanted.values()), strict=True):
             if requests := [each for each in found if isinstance(each, JobRequest)]:
                 with jobstore.transaction() as transaction:
-                    changes = submit(transaction, project, requests, by_operator=True)
+                    submitted = submit(transaction, project, requests, by_operator=True)
                 unchecked = "not looked up, as the index is unavailable"
-                for change in changes:
+                for change in submitted:
                     is_blind = requests[0].release.origin is None and not change.note
                     yield change._replace(note=unchecked) if is_blind else change
             yield from {str(e): e for e in found if isinstance(e, BuilderError)}.values()
@@ -157,6 +153,6 @@ def _look_up(
     return results
 
 
-def _requirement_of(entry: Entry) -> Requirement:
+def requirement_of(entry: Entry) -> Requirement:
     with located(entry.origin):
         return parse_requirement(entry.spec)

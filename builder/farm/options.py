@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 
@@ -30,6 +31,20 @@ def apply(settings: Settings, options: Mapping[str, object]) -> Settings:
     given = convert(changed, Settings, "the job's settings")
     names = (key.replace("-", "_") for key in changed)
     return settings.replace(**{name: getattr(given, name) for name in names})
+
+
+def changes(before: Settings, after: Settings) -> dict[str, object]:
+    """Encode the fields that differ. A file's --index-url and the like travel as flags do."""
+    return capture(
+        after, (n for n in Settings.__struct_fields__ if getattr(after, n) != getattr(before, n))
+    )
+
+
+def for_job(settings: Settings, options: Mapping[str, object], target: str) -> Settings:
+    """Make the settings for one job's options and target."""
+    # A worker may know its target by the path of a file.
+    spellings = (name for name in settings.target if Path(name).name == f"{target}.toml")
+    return apply(settings, options).replace(target=(next(spellings, target),), log=None)
 
 
 def _portable(value: object) -> object:

@@ -15,6 +15,7 @@ from packaging.version import Version
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.farm.releases import Release
+from builder.index.candidate import Candidate
 from builder.index.checks import File, python_fits
 from builder.index.fetcher import Fetcher
 from builder.index.finder import Finder
@@ -55,6 +56,11 @@ class ProjectPage:
     def find(self, version: str) -> Release | None:
         return self.releases.get(Version(version))
 
+    def has_file(self, candidate: Candidate) -> bool:
+        return any(
+            link.filename == candidate.filename for link in self._links.get(candidate.version, ())
+        )
+
     def best(self, specifier: SpecifierSet, platform: Platform, *, wheels: bool) -> File | None:
         """Choose the sdist that `builder run` would or, with `wheels`, the file that pip would."""
         links = [link for links in self._links.values() for link in links]
@@ -91,6 +97,13 @@ class Upstream:
     def page(self, project: str, platform: Platform) -> ProjectPage:
         """Fetch a project's releases, for any platform. An unchanged page is not sent again."""
         links = Finder(self._fetcher, self._settings, platform, {}).links(project)
+        return self._page(project, links)
+
+    def remembered_page(self, project: str, finder: Finder) -> ProjectPage:
+        """Give a project's releases as `finder` has seen them, without asking again."""
+        return self._page(project, finder.links(project, remember=True))
+
+    def _page(self, project: str, links: Sequence[Link]) -> ProjectPage:
         origin = digest([location.url for location in self._locations.of(project)])[:16]
         return ProjectPage(project, links, self._settings, origin)
 

@@ -12,7 +12,8 @@ import sqlalchemy as sa
 from packaging.specifiers import SpecifierSet
 
 from builder.errors import BuilderError
-from builder.farm import options
+from builder.farm import applications, options
+from builder.farm.applications import Application, Requirements
 from builder.farm.config import FarmConfig
 from builder.farm.database import Row, now
 from builder.farm.jobstore import JobStore, Transaction
@@ -35,6 +36,7 @@ def check_due(
     jobstore: JobStore, config: FarmConfig, settings: Settings, schedule: str, due: datetime
 ) -> None:
     """Check the watches of a schedule, except those checked since it fell due."""
+    applications.note_tick(jobstore.database, schedule)
     chosen = watches.c.checked.is_(None) | (watches.c.checked < due)
     chosen &= watches.c.schedule == schedule
     chosen &= ~watches.c.automatic if schedule else _worth_checking(jobstore, config, settings)
@@ -171,9 +173,30 @@ def _act(
 ) -> list[Change]:
     if page.fingerprint == watch.seen:
         return []
-    connection, project = transaction.connection, watch.project
+    changes = note_page(transaction, watch.project, page)
+    if requests:
+        submitted = submit(transaction, watch.project, requests, by_operator=False)
+        changes += [change for change in submitted if not change.note.startswith("already")]
+    for request in requests if watch.deps else ():
+        if request.skip_reason in (None, PUBLISHES_A_WHEEL):
+            pin = f"{watch.project}=={request.release.version}"
+            application = Application(
+                pin,
+                [watch.project],
+                request.target,
+                Requirements(roots=[pin]),
+                watch.priority,
+                watch.options,
+            )
+            applications.save(transaction.connection, application, due=now())
+    return changes
+
+
+def note_page(transaction: Transaction, project: str, page: ProjectPage) -> list[Change]:
+    """Pass on what a page says of the releases that the catalogue knows: yanks and removals."""
+    connection = transaction.connection
     known = connection.execute(releases.select().where(releases.c.project == project)).all()
-    if not (known or requests):
+    if not known:
         return []
     lock_project(connection, project)
     shown = {row.id: page.find(row.version) for row in known}
@@ -189,8 +212,7 @@ def _act(
         elif release and release.yanked is not None and row.yanked is None:
             _stop(transaction, row.id, [State.QUEUED], State.SKIPPED, "it is yanked")
             changes.append(Change(project, row.version, "every target", "yanked", release.yanked))
-    submitted = submit(transaction, project, requests, by_operator=False)
-    return changes + [change for change in submitted if not change.note.startswith("already")]
+    return changes
 
 
 def _stop(

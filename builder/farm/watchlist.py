@@ -11,7 +11,7 @@ from builder.farm.config import FarmConfig
 from builder.farm.database import Row, Select, insert
 from builder.farm.jobstore import JobStore
 from builder.farm.releases import add_targets
-from builder.farm.schema import watches
+from builder.farm.schema import applications, watches
 from builder.farm.upstream import Upstream
 from builder.settings import Settings
 from builder.targets.definition import load_target
@@ -30,6 +30,7 @@ class Rule:
     priority: int = 0
     options: Mapping[str, object] = field(default_factory=dict)
     schedule: str = ""
+    deps: bool = False
 
 
 def follow(
@@ -62,7 +63,8 @@ def unfollow(jobstore: JobStore, project: str) -> bool:
 
 def apply_schedules(jobstore: JobStore, default: str) -> None:
     with jobstore.database.read() as connection:
-        own = set(connection.scalars(sa.select(watches.c.schedule).distinct())) - {""}
+        lines = sa.union(sa.select(watches.c.schedule), sa.select(applications.c.schedule))
+        own = set(filter(None, connection.scalars(lines)))
     jobstore.queue.set_schedules(own, default)
 
 

@@ -3,7 +3,7 @@
     python -m tests.support.standin farm worker
 
 What it does for a project is in the file of that name in the folder $STANDIN_PLAN: `hang`, `die`,
-`differ`, or a cause of failure. It notes each build in the file `calls` there.
+`differ`, `requires A B` or a cause of failure. It notes each build in the file `calls` there.
 """
 
 import os
@@ -89,9 +89,9 @@ def build(spec, settings, *, cancel, shared):
         os.kill(os.getpid(), signal.SIGKILL)
     cause = Cause(plan) if plan in list(Cause) else None
     target = settings.target[0]
-    return result(
-        settings.wheel_dir, project, version, target, cause=cause, content=_planned("inputs")
-    )
+    outcome = {"cause": cause, "content": _planned("inputs")}
+    outcome["requires"] = plan.split()[1:] if plan.startswith("requires ") else ()
+    return result(settings.wheel_dir, project, version, target, **outcome)
 
 
 def verify(record, settings, *, cancel):

@@ -33,17 +33,18 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     Example:
       builder farm status --json
     """
+    from builder.farm.applications import listing_query, progress
     from builder.farm.database import Database
     from builder.farm.failures import groups
     from builder.farm.status import totals, workers
 
     with Database.open(farm).read() as connection:
         counts, running = totals(connection), workers(connection)
+        applications = progress(connection, connection.execute(listing_query()).all())
         failures = [] if as_json else groups(connection)
     if as_json:
-        click.echo(
-            msgspec.json.encode(msgspec.structs.asdict(counts) | {"workers": running}).decode()
-        )
+        lists = {"workers": running, "applications": applications}
+        click.echo(msgspec.json.encode(msgspec.structs.asdict(counts) | lists).decode())
         return
     width = max(map(len, ["target", *counts.targets]))
     lines = [f"{'target':{width}}" + "".join(f"{state:>10}" for state in _STATES)]
@@ -61,6 +62,13 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     for worker in running:
         doing = "; ".join(worker.jobs) or worker.paused
         lines.append(f"  {worker.name}: {worker.condition}{f' ({doing})' if doing else ''}")
+    if applications:
+        ready = sum(each.ready for each in applications)
+        lines.append(f"Applications: {len(applications):,}, of which {ready:,} ready to install")
+    for each in (each for each in applications if not each.ready):
+        needs = ", ".join(f"{n.project} {n.version} ({n.state})" for n in each.needs)
+        news = f"{each.problem} {needs and f'No wheel yet: {needs}.'}".strip()
+        lines.append(f"  {each.label} for {each.target}: {news or 'to be resolved'}")
     if failures:
         lines.append(f"Failures: {counts.jobs['failed']:,}, of which the largest groups are:")
     for group in failures[:_GROUPS_SHOWN]:

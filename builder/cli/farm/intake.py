@@ -1,5 +1,6 @@
 """Define `add`, `watch` and `unwatch`."""
 
+from collections.abc import Iterable, Mapping, Sequence
 from datetime import UTC, datetime, time
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,11 +15,18 @@ from builder.settings import Settings, parse_moment
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
+    from builder.farm.database import Row
+    from builder.farm.deps import DependencyQueuer
     from builder.farm.jobstore import JobStore
+    from builder.farm.submit import Change
 
 _files = click.option(
     "-r", "--requirement", "files", type=Path, multiple=True, metavar="FILE",
-    help="Also those in this requirements file.",
+    help="Also those in this requirements file or lock file.",
+)  # fmt: skip
+_deps = click.option(
+    "--deps", "with_deps", is_flag=True,
+    help="Build whatever in their run-time tree has no sound published wheel.",
 )  # fmt: skip
 _priority = click.option(
     "--priority", type=PRIORITY, default=0, metavar="N", help="Higher goes first (default: 0)."
@@ -28,6 +36,7 @@ _priority = click.option(
 @click.command()
 @click.argument("specs", nargs=-1, metavar="SPEC...")
 @_files
+@_deps
 @_priority
 @click.option("--if-needed", is_flag=True, help="Skip releases that publish a fitting wheel.")
 @with_farm()
@@ -37,6 +46,7 @@ def add(
     settings: Settings,
     specs: tuple[str, ...],
     files: tuple[Path, ...],
+    with_deps: bool,
     priority: int,
     if_needed: bool,
 ) -> int:
@@ -48,25 +58,23 @@ def add(
     Examples:
       builder farm add markupsafe==3.0.2 --target trixie-aarch64 --priority 10
       builder farm add -r requirements.txt --if-needed
+      builder farm add --deps -r uv.lock
     """
     from builder.farm import intake
     from builder.farm.jobstore import JobStore
 
     if not (specs or files):
         raise UsageError("Nothing to add.", hint="Name a release, or a file with -r.")
+    if with_deps:
+        return _add_application(farm, settings, specs, files, priority, job_options(settings), None)
     terms = intake.JobOptions(priority, job_options(settings), if_needed)
-    status = 0
-    for result in intake.add(JobStore.open(farm), settings, specs, files, terms):
-        if isinstance(result, BuilderError):
-            status = max(status, show_error(result))
-        else:
-            show_changes([result])
-    return status
+    return _show(intake.add(JobStore.open(farm), settings, specs, files, terms))
 
 
 @click.command()
 @click.argument("projects", nargs=-1, metavar="[PROJECT]...")
 @_files
+@_deps
 @click.option(
     "--latest",
     type=click.IntRange(1, 10**6),
@@ -88,6 +96,7 @@ def watch(
     settings: Settings,
     projects: tuple[str, ...],
     files: tuple[Path, ...],
+    with_deps: bool,
     latest: int | None,
     since: str | None,
     everything: bool,
@@ -104,6 +113,7 @@ def watch(
     Examples:
       builder farm watch pyyaml cffi --latest 3
       builder farm watch -r projects.txt --since 2025-01-01 --schedule '0 * * * *'
+      builder farm watch --deps 'octoprint>=1.10'
     """
     from builder.farm import intake, watchlist
     from builder.farm.config import check_schedule
@@ -115,7 +125,11 @@ def watch(
         raise UsageError("--all cannot be combined with --latest or --since.")
     if schedule:
         check_schedule(schedule, "--schedule")
-    names = intake.read_names(projects, files)
+    if with_deps and not (projects or files):
+        raise UsageError("--deps needs something to watch.", hint="Name a spec, or a file with -r.")
+    # An application is followed as pip resolves it. A rule asks for more releases than that one.
+    has_rule = not with_deps or latest or since or everything or always
+    names = intake.read_names(projects, files) if has_rule else []
     rule = watchlist.Rule(
         targets=list(dict.fromkeys(load_target(name).name for name in settings.target)),
         latest=latest or (None if everything or since else 1),
@@ -124,35 +138,102 @@ def watch(
         priority=priority,
         options=job_options(settings),
         schedule=" ".join(schedule.split()),
+        deps=with_deps,
     )
     jobstore = JobStore.open(farm)
-    if not (names or now):
+    if not (names or now or with_deps):
         _show_watches(jobstore, farm)
         return 0
+    status = 0
+    if with_deps:
+        terms = priority, rule.options, rule.schedule
+        status = _add_application(farm, settings, projects, files, *terms)
     watchlist.follow(jobstore, settings, names, rule, farm.schedule)
     show_changes(check(jobstore, farm, settings, projects=None if now else names))
-    if names:
+    if now and _watched_applications(jobstore):
+        # As for a watched project, a check that fails is shown, and is tried again.
+        _show(_queuer(farm, jobstore).check_watched(settings))
+    if names or with_deps:
         count = names[0] if len(names) == 1 else f"{len(names)} projects"
-        say(f"Workers will check {count} on the schedule {rule.schedule or farm.schedule}.")
-    return 0
+        what = "the application" if with_deps else count
+        say(f"Workers will check {what} on the schedule {rule.schedule or farm.schedule}.")
+    return status
 
 
 @click.command()
-@click.argument("projects", nargs=-1, required=True, metavar="PROJECT...")
+@click.argument("projects", nargs=-1, metavar="[PROJECT]...")
+@click.option(
+    "-r", "--requirement", "files", type=Path, multiple=True, metavar="FILE",
+    help="The application that this file gave with --deps.",
+)  # fmt: skip
 @with_farm()
-def unwatch(farm: "FarmConfig", projects: tuple[str, ...]) -> None:
-    """Stop following projects. Their jobs and wheels stay.
+def unwatch(farm: "FarmConfig", projects: tuple[str, ...], files: tuple[Path, ...]) -> None:
+    """Stop following projects and applications. Their jobs and wheels stay.
 
     \b
-    Example:
+    Examples:
       builder farm unwatch pyyaml
+      builder farm unwatch -r uv.lock
     """
-    from builder.farm import intake, watchlist
+    from builder.farm import applications, intake, watchlist
     from builder.farm.jobstore import JobStore
 
-    names, jobstore = intake.read_names(projects, ()), JobStore.open(farm)
-    if unknown := [name for name in names if not watchlist.unfollow(jobstore, name)]:
+    if not (projects or files):
+        raise UsageError("Nothing to stop following.", hint="Name a project, or a file with -r.")
+    names = [*intake.read_names(projects, ()), *(str(path.resolve()) for path in files)]
+    jobstore, unknown = JobStore.open(farm), []
+    for name in names:
+        was_watched = watchlist.unfollow(jobstore, name)
+        if not (applications.remove(jobstore.database, name) or was_watched):
+            unknown.append(name)
+    if unknown:
         raise BuilderError(f"Not watched: {', '.join(unknown)}.", hint="See `builder farm watch`.")
+
+
+def _add_application(
+    farm: "FarmConfig",
+    settings: Settings,
+    specs: Sequence[str],
+    files: Sequence[Path],
+    priority: int,
+    options: Mapping[str, object],
+    schedule: str | None,
+) -> int:
+    from builder.farm.deps import read_applications
+    from builder.farm.jobstore import JobStore
+
+    read = read_applications(specs, files, settings, priority, options, schedule)
+    queuer = _queuer(farm, JobStore.open(farm))
+    status = _show(result for each in read for result in queuer.add(*each))
+    say(
+        "Workers follow each wheel's own requirements. `builder farm status` says when it is ready."
+    )
+    return status
+
+
+def _queuer(farm: "FarmConfig", jobstore: "JobStore") -> "DependencyQueuer":
+    from builder.farm.deps import DependencyQueuer
+    from builder.farm.identity import open_store
+
+    return DependencyQueuer(jobstore, open_store(farm, jobstore.database, claim=False), farm)
+
+
+def _watched_applications(jobstore: "JobStore") -> Sequence["Row"]:
+    from builder.farm.applications import watched
+
+    with jobstore.database.read() as connection:
+        return watched(connection)
+
+
+def _show(results: Iterable["Change | BuilderError"]) -> int:
+    """Print each result as it comes, and return the exit status."""
+    status = 0
+    for result in results:
+        if isinstance(result, BuilderError):
+            status = max(status, show_error(result))
+        else:
+            show_changes([result])
+    return status
 
 
 def _start_of(date: str) -> datetime:
@@ -166,15 +247,23 @@ def _show_watches(jobstore: "JobStore", farm: "FarmConfig") -> None:
 
     with jobstore.database.read() as connection:
         watches = named(connection)
+    applications = _watched_applications(jobstore)
+
+    def show(name: str, rule: str, row: "Row") -> None:
+        checked = f"checked {row.checked:%F %T} UTC" if row.checked else "not checked yet"
+        text = f"{rule}, at {row.schedule or farm.schedule}; {checked}. {row.problem}"
+        say(text.strip(), label=f"{name}:", err=False)
+
     for each in watches:
         which = f"the latest {each.latest}" if each.latest else "all releases"
-        since = f" since {each.since:%F}" if each.since else ""
-        checked = f"checked {each.checked:%F %T} UTC" if each.checked else "not checked yet"
-        rule = f"{which}{since} for {', '.join(each.targets)}, at {each.schedule or farm.schedule}"
-        say(f"{rule}; {checked}. {each.problem}".strip(), label=f"{each.project}:", err=False)
+        which += f" since {each.since:%F}" if each.since else ""
+        which += " with dependencies" if each.deps else ""
+        show(each.project, f"{which} for {', '.join(each.targets)}", each)
+    for each in applications:
+        show(each.label, f"the run-time tree for {each.target}", each)
     if farm.follow_index:
         say("The whole index is followed.", err=False)
-    elif not watches:
+    elif not (watches or applications):
         say("No project is watched. Name one: builder farm watch markupsafe")
 
 

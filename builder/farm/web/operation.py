@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from builder.errors import Cause
-from builder.farm import catalogue, joblist, status, watchlist
+from builder.farm import applications, catalogue, joblist, status, watchlist
 from builder.farm.database import Row
 from builder.farm.failures import GROUP_ID
 from builder.farm.schema import Kind, Outcome, State, Verdict
@@ -80,7 +80,9 @@ def _queue(site: Site, request: Request) -> Response:
     paging = Paging.of(request)
     with site.database.read() as connection:
         targets = list(catalogue.target_serials(connection))
+        apps = Paging.of(request, "applications").read(connection, applications.listing_query())
         values = {
+            "applications": apps._replace(rows=applications.progress(connection, apps.rows)),
             "workers": status.workers(connection),
             "running": status.running_jobs(connection),
             "queued": paging.page(

@@ -135,12 +135,7 @@ class Runner:
         return report
 
     def _settings_for(self, job: Row) -> Settings:
-        settings = options.apply(self.settings, job.options)
-        # A worker may know its target by the path of a file.
-        spellings = (
-            name for name in self.settings.target if Path(name).name == f"{job.target}.toml"
-        )
-        return settings.replace(target=(next(spellings, job.target),), log=None)
+        return options.for_job(self.settings, job.options, job.target)
 
 
 def _spec(job: Row) -> str:

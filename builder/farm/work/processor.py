@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cancelled, Cause
-from builder.farm import heartbeats
+from builder.farm import applications, heartbeats
 from builder.farm.config import FarmConfig
 from builder.farm.database import DatabaseUnavailable, Row, now
 from builder.farm.failures import failure_columns
@@ -28,8 +28,6 @@ from builder.farm.work.attempt import Report, Runner
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-
-_LONGEST_DELAY = 3600
 
 
 @dataclass(frozen=True)
@@ -158,6 +156,7 @@ class JobProcessor:
         names, withdrawn = list_wheel(transaction.connection, job, build_id, wheel)
         if withdrawn is None:
             transaction.finish(job, State.BUILT, faults=0)
+            applications.note_wheel(transaction.connection, job)
             if self._is_sampled(wheel):
                 request_verification(transaction, job)
             return f"published {', '.join(names)}"
@@ -172,7 +171,7 @@ class JobProcessor:
         faults = job.faults + 1 if cause.transient else 0
         if 0 < faults < self.config.max_attempts:
             # Jitter keeps the jobs that failed together from coming back together.
-            delay = back_off(self.config.retry_delay, faults) * random.uniform(0.75, 1.25)
+            delay = self.config.back_off(faults) * random.uniform(0.75, 1.25)
             failure: dict[str, Any] = failure_columns(job, cause, message)
             transaction.enqueue(job, delay=delay, resumed=True, faults=faults, **failure)
             log.warning("%s: %s: %s Trying again in %.0f s.", describe(job), cause, message, delay)
@@ -200,10 +199,6 @@ def is_for_others(connection: sa.Connection, original: Row, worker: str) -> bool
         slot.worker != worker and not slot.paused and original.target in slot.targets
         for slot in heartbeats.alive(connection)
     )
-
-
-def back_off(first: float, faults: int) -> float:
-    return min(first * 2.0 ** min(faults - 1, 30), _LONGEST_DELAY)
 
 
 def _is_current(entry: QueueEntry) -> sa.ColumnElement[bool]:

@@ -12,9 +12,10 @@ from datetime import datetime, timedelta
 import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cause
-from builder.farm import heartbeats, requires, watch, watchlist
+from builder.farm import applications, heartbeats, requires, watch, watchlist
 from builder.farm.config import FarmConfig
 from builder.farm.database import Database, DatabaseUnavailable, now
+from builder.farm.deps import DependencyQueuer
 from builder.farm.identity import open_store
 from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop
@@ -24,7 +25,7 @@ from builder.farm.verdicts import published_build
 from builder.farm.work import maintenance
 from builder.farm.work.attempt import Pipeline, Report, Runner
 from builder.farm.work.capacity import Plan, shortage
-from builder.farm.work.processor import JobProcessor, back_off, is_for_others
+from builder.farm.work.processor import JobProcessor, is_for_others
 from builder.farm.work.shared import FarmWheels
 from builder.version import __version__
 
@@ -67,6 +68,7 @@ class Slot:
         self._processor = JobProcessor(
             self._jobstore, self._runner, config, plan.name, self._id, lambda: stop.requested
         )
+        self._deps = DependencyQueuer(self._jobstore, store, config)
         self._queues = [QueueName(kind, target) for target in plan.targets for kind in Kind]
         self._changed = threading.Condition()
         self._work: _Work | None = None
@@ -125,8 +127,11 @@ class Slot:
 
     def _find_work(self) -> bool:
         self._update_pause()
+        if self._paused:
+            return False
         taken = self._taken
-        for queue in () if self._paused else self._ready_queues():
+        self._deps.take_one(self._plan.settings, self._plan.targets, self._id)
+        for queue in self._ready_queues():
             for seconds in _POLL_DELAYS:
                 with self._changed:
                     self._executor.ask(queue)
@@ -151,11 +156,12 @@ class Slot:
     def _is_drained(self) -> bool:
         if not self._reviewed.is_set():
             return False
-        left = sa.select(jobs.c.id).where(
-            jobs.c.state.in_(ACTIVE), jobs.c.target.in_(self._plan.targets)
-        )
+        targets = self._plan.targets
+        # One statement, as a job that ends can leave an application due, and that one more jobs.
+        left = sa.exists().where(jobs.c.state.in_(ACTIVE), jobs.c.target.in_(targets))
+        left_to_resolve = sa.exists().where(applications.is_pending(targets))
         with self._database.read() as connection:
-            return connection.execute(left.limit(1)).first() is None
+            return not connection.scalar(sa.select(left | left_to_resolve))
 
     def _on_entry(self, entry: QueueEntry) -> None:
         work = _Work(entry)
@@ -180,7 +186,7 @@ class Slot:
         """Pause after a fault of this host, which would otherwise use up every job's attempts."""
         self._host_faults = self._host_faults + 1 if report.cause == Cause.HOST else 0
         if self._host_faults:
-            seconds = min(back_off(self._config.retry_delay, self._host_faults), _LONGEST_PAUSE)
+            seconds = min(self._config.back_off(self._host_faults), _LONGEST_PAUSE)
             self._back_off = (
                 f"it pauses after a fault: {report.message}",
                 time.monotonic() + seconds,
