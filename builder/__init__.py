@@ -7,7 +7,7 @@ from builder.version import __version__
 
 if TYPE_CHECKING:
     from builder.errors import BuilderError, Cause
-    from builder.pipeline.api import Result, build, verify
+    from builder.pipeline.build import Result, build, verify
     from builder.records.model import Record
     from builder.settings import Settings
 
@@ -26,10 +26,10 @@ _HOMES = {
     "BuilderError": "errors",
     "Cause": "errors",
     "Record": "records.model",
-    "Result": "pipeline.api",
+    "Result": "pipeline.build",
     "Settings": "settings",
-    "build": "pipeline.api",
-    "verify": "pipeline.api",
+    "build": "pipeline.build",
+    "verify": "pipeline.build",
 }
 
 

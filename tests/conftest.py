@@ -5,9 +5,8 @@ from pathlib import Path
 import platformdirs
 import pytest
 
-from builder.cache.store import Cache
 from builder.events import ignore
-from builder.pipeline.workshop import open_workshop
+from builder.pipeline.context import open_context
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
 from tests.support.cli import Cli
@@ -43,10 +42,9 @@ def warm_cache(tmp_path_factory):
         (folder / name).symlink_to(KEPT_CACHE / name)
     settings = Settings(cache_dir=folder)
     with (
-        Cache(folder) as cache,
-        open_workshop(settings, load_target(DEFAULT_TARGET), cache) as shop,
+        open_context(settings, load_target(DEFAULT_TARGET)) as ctx,
     ):
-        shop.build_root([], ignore)
+        ctx.preparer.build_root([], ignore)
     return folder
 
 

@@ -10,7 +10,6 @@ import stat
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -26,7 +25,6 @@ LEASES = "leases"
 SEAL = "seal"
 
 _MEND = "Mend that folder, or name another with BUILDER_CACHE_DIR."
-_TRUSTED: ContextVar[dict[Path, tuple[int, int]]] = ContextVar("trusted")
 
 
 def digest(*parts: object) -> str:
@@ -92,12 +90,16 @@ class Cache:
         """The file with this hash, if the cache has it whole."""
         if not re.fullmatch("[0-9a-f]{64}", sha256):
             return None
-        path = self._lease("files", sha256[:2], sha256)
+        path = self.path_of(sha256)
         with suppress(OSError):
             if sha256_of(path) == sha256:
                 os.utime(path)
                 return path
         return None
+
+    def path_of(self, sha256: str) -> Path:
+        """Return the place of a file that this run has already added or checked."""
+        return self._lease("files", sha256[:2], sha256)
 
     def keep(self, hashes: Iterable[str]) -> None:
         """Count these files as used now, without reading them."""
@@ -111,34 +113,19 @@ class Cache:
             with self.scratch("copy") as folder:
                 return self.add_file(shutil.copyfile(source, folder / "file"), move=True)
         sha256 = sha256_of(source)
-        path = self._lease("files", sha256[:2], sha256)
+        path = self.path_of(sha256)
         path.parent.mkdir(parents=True, exist_ok=True)
         return source.replace(path)
 
     def tree(self, kind: str, key: str, make: Callable[[Path], None]) -> Path:
         """A read-only folder. `make` fills an empty one, once among all concurrent runs."""
         entry = self._lease("trees", kind, key)
-        if (trusted := _TRUSTED.get(None)) is not None:
-            trusted[entry] = _identity(entry)
-        elif entry not in self._checked_trees:
+        if entry not in self._checked_trees:
             with self.lock(f"{kind}-{key}"):
                 if not _is_sealed(entry):
                     self._make_tree(entry, make)
             self._checked_trees.add(entry)
         return entry / "tree"
-
-    @contextmanager
-    def on_trust(self) -> Iterator[Callable[[], bool]]:
-        """Meanwhile, in this thread, `tree` checks and makes nothing, and may raise OSError.
-
-        Gives a function that says whether none of those trees has been made again since.
-        """
-        trusted: dict[Path, tuple[int, int]] = {}
-        token = _TRUSTED.set(trusted)
-        try:
-            yield lambda: all(_identity(entry) == was for entry, was in trusted.items())
-        finally:
-            _TRUSTED.reset(token)
 
     def load(self, kind: str, key: str, shape: type[T]) -> T | None:
         """A note that `save` stored."""
@@ -194,11 +181,6 @@ def _blame_a_full_disk(failure: BuildFailure) -> None:
     if any(os.strerror(errno.ENOSPC) in line for line in failure.lines):
         message = "The disk of the cache, or of the temporary folder (TMPDIR), is full."
         raise BuildFailure(Cause.HOST, message, hint=MAKE_ROOM, lines=failure.lines) from None
-
-
-def _identity(entry: Path) -> tuple[int, int]:
-    seal = (entry / SEAL).stat()
-    return seal.st_ino, seal.st_mtime_ns
 
 
 def _is_sealed(entry: Path) -> bool:

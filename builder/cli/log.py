@@ -40,7 +40,7 @@ def _diagnosed(summary: LogSummary) -> LogSummary:
     unexplained = summary.failure and summary.failure.cause is Cause.BUILD_ERROR
     if not unexplained or summary.diagnosed or not summary.output:
         return summary
-    from builder.pipeline.diagnosis import diagnose
+    from builder.recipes.diagnosis import diagnose
 
     found = diagnose(summary.output)
     if summary.cut_short and found.cause is Cause.BUILD_ERROR:

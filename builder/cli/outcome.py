@@ -2,15 +2,13 @@
 
 import json
 import sys
-from functools import reduce
-from operator import or_
 
 import msgspec
 
 from builder.cli.report import say, show_problem
-from builder.pipeline.delivery import Result
-from builder.pipeline.recipes import as_toml
-from builder.records.model import Record
+from builder.pipeline.outputs import Result
+from builder.recipes.files import as_toml
+from builder.records.model import Record, with_repairs
 from builder.records.recipe import Recipe
 from builder.util.userfiles import config_dir
 
@@ -40,7 +38,7 @@ def worst(statuses: list[int]) -> int:
 
 
 def _show_repairs(record: Record) -> None:
-    recipe = reduce(or_, (repair.recipe for repair in record.repairs if repair.kept), Recipe())
+    recipe = with_repairs(Recipe(), record.repairs)
     if recipe != Recipe():
         file = config_dir() / "recipes" / f"{record.package}.toml"
         say(f"The repairs are remembered. To keep or share them, save this as {file}:")

@@ -14,7 +14,7 @@ from builder.cli.report import say, show_error
 from builder.cli.summary import show_wheelhouse
 from builder.errors import BuildFailure, UsageError
 from builder.events import Emit
-from builder.pipeline.delivery import Result
+from builder.pipeline.outputs import Result
 from builder.settings import Settings
 from builder.wheelhouse.api import fill
 from builder.wheelhouse.model import Wheelhouse

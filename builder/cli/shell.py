@@ -3,9 +3,9 @@ import click
 from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say, show_problem
-from builder.pipeline.api import open_run
+from builder.pipeline.context import open_context
+from builder.pipeline.history import LastFailure
 from builder.pipeline.shell import open_shell
-from builder.pipeline.trials import LastFailure
 from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 
@@ -22,7 +22,7 @@ def command(spec: str, settings: Settings) -> int:
     Example:
       builder shell pillow==11.0.0 --apt libwebp-dev
     """
-    with Display() as display, open_run(settings) as run, display.watch(spec) as emit:
+    with Display() as display, open_context(settings) as ctx, display.watch(spec) as emit:
 
         def greet(build: str, failure: LastFailure | None) -> None:
             display.close()
@@ -31,4 +31,4 @@ def command(spec: str, settings: Settings) -> int:
                 show_problem(f"The last build failed{where}:", failure.message, failure.lines, "")
             say(build, label="The command that failed:" if failure else "To build the wheel:")
 
-        return open_shell(run.shop(), parse_spec(spec), emit, greet)
+        return open_shell(ctx, parse_spec(spec), emit, greet)

@@ -122,18 +122,17 @@ def _list(settings: Settings, as_json: bool) -> None:
 
 
 def _prepare(target: Target, settings: Settings, *, update: bool) -> None:
-    from builder.pipeline.workshop import open_workshop
+    from builder.pipeline.context import open_context
 
     with (
         Display() as display,
         display.watch(target.name) as emit,
-        Cache(settings.cache_dir) as cache,
-        open_workshop(settings, target, cache) as shop,
+        open_context(settings, target) as ctx,
     ):
-        old = stored_lock(cache, target)
-        new = shop.locks.current(emit, update=update)
-        tools = shop.build_root([], emit).speed.tools
-        shop.runtime_root([], emit)
+        old = stored_lock(ctx.cache, target)
+        new = ctx.preparer.locks.current(emit, update=update)
+        tools = ctx.preparer.build_root([], emit).speed.tools
+        ctx.preparer.runtime_root([], emit)
     for line in upkeep.changes(old, new):
         say(f"  {line}", err=False)
     speed = f"at host speed: {', '.join(tools)}" if tools else "no host-speed tools"

@@ -7,7 +7,7 @@ import click
 from builder.cli import options
 from builder.cli.progress import Display, quiet_option, verbose_option
 from builder.cli.report import say
-from builder.pipeline.api import verify
+from builder.pipeline.build import verify
 from builder.settings import Settings
 
 _FLAGS = options.only("find_links", "allow_network") | options.SANDBOX | options.NETWORK

@@ -11,7 +11,7 @@ from builder.doctor import guest, machine, sources
 from builder.doctor.findings import Finding, Status, attempt
 from builder.errors import BuildFailure
 from builder.events import ignore
-from builder.pipeline.workshop import open_workshop
+from builder.pipeline.context import open_context
 from builder.sandbox.engines import AUTOMATIC, ENGINES
 from builder.sandbox.protocol import Engine
 from builder.settings import Settings
@@ -79,7 +79,7 @@ def _target(settings: Settings, target: Target, cache: Cache) -> Iterator[Findin
         yield attempt(label("target code"), partial(guest.run_target_code, engine, platform, cache))
     if engine and engine.emulated and platform.architecture == "armhf":
         if prepared:
-            trial = partial(_list_folders, settings.replace(engine=engine.name), target, cache)
+            trial = partial(_list_folders, settings.replace(engine=engine.name), target)
             yield attempt(label("folders"), trial, miss="warning")
         else:
             yield Finding(label("folders"), "skipped", unprepared)
@@ -111,6 +111,6 @@ def _engines(settings: Settings, target: Target) -> tuple[Engine | None, list[Fi
     return next(iter(working), None), findings
 
 
-def _list_folders(settings: Settings, target: Target, cache: Cache) -> str:
-    with open_workshop(settings, target, cache) as shop:
-        return guest.list_folders(shop.preparer.roots, shop.runtime_root([], ignore))
+def _list_folders(settings: Settings, target: Target) -> str:
+    with open_context(settings, target) as ctx:
+        return guest.list_folders(ctx.preparer.roots, ctx.preparer.runtime_root([], ignore))

@@ -1,1 +1,1 @@
-"""From a request to a wheel, a log and a record."""
+"""From a request to a wheel, a log and a record. Start reading at `build.py`."""

@@ -1,144 +1,111 @@
 """What is checked of every wheel that we build."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from posixpath import basename
-from typing import Self
 
+from builder import events
+from builder.environment.runtime import RuntimeEnvironment
 from builder.errors import BuildFailure, Cause
-from builder.events import Event, Output
-from builder.pipeline.ahead import Ahead
-from builder.pipeline.attempt import Attempt, Built
-from builder.pipeline.workshop import Workshop
-from builder.records.model import BuildWarning
-from builder.records.recipe import Recipe
-from builder.sandbox.guest_view import guest_view
-from builder.sandbox.protocol import GUEST_CODE, Command, Mount, Sandbox
-from builder.sandbox.session import open_sandbox
-from builder.sandbox.watch import limits_for
+from builder.events import Emit, Phase
+from builder.pipeline.attempt import Attempt
+from builder.pipeline.context import BuildContext
+from builder.recipes.diagnosis import findings
+from builder.recipes.repairs import mendable_in_a_wheel
+from builder.records.model import BuildWarning, Wheel
+from builder.sandbox.protocol import GUEST_CODE, Command, Mount
 from builder.targets.configure import BUILD, owners
 from builder.util.trees import make_folder
 from builder.wheels.archive import WheelArchive, open_wheel, unpack
 from builder.wheels.inspection import Inspection, compiled_modules, inspect
+from builder.wheels.names import named_for_its_code
 
 # On every Debian system, and so not worth naming.
 EVERYWHERE = {"libc6", "libgcc-s1"}
 _BUILDING_EXTENSION = re.compile(r"building '([\w./]+)' extension")
-_COMPILING = re.compile(r" -c \S{1,300}\.(c|cc|cpp|cxx) -o ")
 _MOST_WARNINGS = 20
 
 
-@dataclass(frozen=True)
-class Verdict:
-    warnings: tuple[BuildWarning, ...]
-    apt_dependencies: tuple[str, ...]
-    fits_armv6: bool
-    evidence: tuple[str, ...]
-    """Output in which a repair may find the reason for a warning."""
+def check_wheel(
+    ctx: BuildContext, attempt: Attempt, published: Iterable[str], emit: Emit
+) -> Attempt:
+    """Add the wheel's warnings and Debian packages to an attempt.
+
+    `published` are the compiled modules of the release's own wheels.
+    """
+    assert attempt.wheel and attempt.plan
+    wheel, root = attempt.wheel, attempt.plan.system.root
+    with (
+        events.phase(emit, Phase.FINISH, attempt.name),
+        ctx.cache.scratch("check") as folder,
+        open_wheel(ctx.cache.path_of(wheel.sha256), wheel.filename, ctx.settings) as archive,
+    ):
+        inspection = inspect(archive, root.platform, folder)
+        _refuse_foreign(inspection, wheel)
+        needed = set(owners(root.path, inspection.external_libraries).values())
+        packages = sorted((needed - EVERYWHERE) | set(attempt.recipe.runtime_apt))
+        warnings = [*inspection.warnings, *_load(ctx, archive, inspection.extensions, packages)]
+    evidence = [warning.message for warning in warnings if warning.kind == "load"]
+    if dropped := _dropped_extensions(attempt.output, wheel):
+        message = f"These extensions failed to compile and were left out: {', '.join(dropped)}."
+        warnings.append(BuildWarning("dropped-extension", message))
+        evidence += attempt.output
+    if lacking := sorted({*published} - {*dropped} - compiled_modules(wheel.members)):
+        message = f"The release's published wheels also have: {', '.join(lacking[:50])}."
+        warnings.append(BuildWarning("missing-modules", message))
+    return replace(
+        attempt,
+        wheel=named_for_its_code(wheel, root.platform.machine, fits_armv6=inspection.fits_armv6),
+        warnings=warnings,
+        apt_dependencies=tuple(packages),
+        findings=mendable_in_a_wheel(findings(evidence)) if evidence else [],
+    )
 
 
-class Checker:
-    """For one attempt."""
+def _load(
+    ctx: BuildContext, wheel: WheelArchive, extensions: Sequence[str], packages: Sequence[str]
+) -> list[BuildWarning]:
+    """Load each extension where only Python and `packages` are installed."""
+    if not extensions:
+        return []
+    try:
+        root = ctx.preparer.runtime_root(packages)
+    except BuildFailure as failure:
+        if failure.cause is not Cause.INDEX_UNAVAILABLE or ctx.settings.strict:
+            raise
+        message = f"The extensions were not test-loaded. {failure.message}"
+        return [BuildWarning("unchecked", message)]
+    warnings: list[BuildWarning] = []
 
-    def __init__(self, shop: Workshop, recipe: Recipe) -> None:
-        self._shop = shop
-        self._recipe = recipe
-        self._boards = Ahead(self._open_board)
-        # A build that adds Debian packages needs others on the board, and nobody knows which.
-        self._may_guess = not recipe.apt
+    def collect(lines: Sequence[str]) -> None:
+        for fields in (line.split("\t") for line in lines):
+            if len(fields) == 3 and fields[0] == "unloadable":
+                message = f"{fields[1]} does not load: {fields[2]:.300}"
+                warnings.append(BuildWarning("load", message))
+        del warnings[_MOST_WARNINGS:]
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self._boards.__exit__()
-
-    def notice(self, event: Event) -> None:
-        """Starts the sandbox for the load check as soon as the build compiles something."""
-        lines = event.lines if self._may_guess and isinstance(event, Output) else ()
-        if command := next(filter(None, map(_COMPILING.search, lines)), None):
-            self._may_guess = False
-            needed = () if command[1] == "c" else ("libstdc++6",)
-            self._boards.guess(sorted({*needed, *self._recipe.runtime_apt}))
-
-    def check(self, attempt: Attempt, built: Built, published: Iterable[str]) -> Verdict:
-        """`published` are the compiled modules of the release's own wheels."""
-        root = attempt.setup.prepared.root
-        with (
-            self._shop.cache.scratch("check") as folder,
-            open_wheel(built.path, built.wheel.filename, self._shop.settings) as wheel,
-        ):
-            inspection = inspect(wheel, root.platform, folder)
-            _refuse_foreign(inspection, built)
-            needed = set(owners(root.path, inspection.external_libraries).values())
-            packages = sorted((needed - EVERYWHERE) | set(self._recipe.runtime_apt))
-            warnings, unloadable = list(inspection.warnings), []
-            try:
-                unloadable = self._load(wheel, inspection.extensions, packages)
-            except BuildFailure as failure:
-                if failure.cause is not Cause.INDEX_UNAVAILABLE or self._shop.settings.strict:
-                    raise
-                message = f"The extensions were not test-loaded. {failure.message}"
-                warnings.append(BuildWarning("unchecked", message))
-        warnings += (BuildWarning("load", text) for text in unloadable)
-        evidence = list(unloadable)
-        dropped = _dropped_extensions(attempt.output, built)
-        if dropped:
-            message = f"These extensions failed to compile and were left out: {', '.join(dropped)}."
-            warnings.append(BuildWarning("dropped-extension", message))
-            evidence += attempt.output
-        if lacking := sorted({*published} - {*dropped} - compiled_modules(built.wheel.members)):
-            message = f"The release's published wheels also have: {', '.join(lacking[:50])}."
-            warnings.append(BuildWarning("missing-modules", message))
-        return Verdict(tuple(warnings), tuple(packages), inspection.fits_armv6, tuple(evidence))
-
-    def _load(
-        self, wheel: WheelArchive, extensions: Sequence[str], packages: Sequence[str]
-    ) -> list[str]:
-        """Why extensions do not load where only Python and `packages` are installed."""
-        if not extensions:
-            return []
-        problems: list[str] = []
-
-        def collect(lines: Sequence[str]) -> None:
-            for fields in (line.split("\t") for line in lines):
-                if len(fields) == 3 and fields[0] == "unloadable":
-                    problems.append(f"{fields[1]} does not load: {fields[2]:.300}")
-            del problems[_MOST_WARNINGS:]
-
-        with self._boards.take(packages) as (sandbox, folder):
+    runtime = RuntimeEnvironment(root, ctx.preparer.roots, ctx.settings)
+    with ctx.cache.scratch("load") as scratch:
+        folder = make_folder(scratch / "wheel")
+        with runtime.open_sandbox([Mount(folder, BUILD)], ctx.cancel) as sandbox:
             unpack(wheel, folder)
-            sandbox.run(
-                Command([f"{GUEST_CODE}/load.py", *extensions], BUILD, forked=True), collect
-            )
-        return problems
-
-    @contextmanager
-    def _open_board(self, packages: Sequence[str]) -> Iterator[tuple[Sandbox, Path]]:
-        """A sandbox with only Python and `packages`, and the folder that it sees at BUILD."""
-        shop = self._shop
-        root, limits = shop.runtime_root(packages), limits_for(shop.settings)
-        with shop.cache.scratch("load") as folder:
-            wheel = make_folder(folder / "wheel")
-            spec = guest_view(root.path, root.platform, folder, mounts=[Mount(wheel, BUILD)])
-            with open_sandbox(shop.preparer.engine, spec, limits, cancel=shop.cancel) as sandbox:
-                yield sandbox, wheel
+            argv = [root.python.path, "-S", f"{GUEST_CODE}/load.py", *extensions]
+            sandbox.run(Command(argv, BUILD), collect)
+    return warnings
 
 
-def _refuse_foreign(inspection: Inspection, built: Built) -> None:
+def _refuse_foreign(inspection: Inspection, wheel: Wheel) -> None:
     if inspection.foreign:
         raise BuildFailure(
             Cause.BAD_WHEEL,
-            f"{built.wheel.filename} holds code for another machine.",
+            f"{wheel.filename} holds code for another machine.",
             hint="The sdist may ship it ready-made. Try another release, or tell its authors.",
             lines=[str(binary) for binary in inspection.foreign[:10]],
         )
 
 
-def _dropped_extensions(output: Sequence[str], built: Built) -> list[str]:
+def _dropped_extensions(output: Sequence[str], wheel: Wheel) -> list[str]:
     started = {match[1] for match in map(_BUILDING_EXTENSION.match, output) if match}
-    present = {basename(name).partition(".")[0] for name in built.wheel.members if ".so" in name}
+    present = {basename(name).partition(".")[0] for name in wheel.members if ".so" in name}
     return sorted(name for name in started if re.split("[./]", name)[-1] not in present)

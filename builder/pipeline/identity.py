@@ -6,23 +6,26 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from builder.environment.plan import BuildPlan
 from builder.errors import BuildFailure, Cause
-from builder.pipeline.release import Release
 from builder.platforms import Platform
+from builder.sources.sdist import Sdist
 from builder.targets.definition import all_targets
 
 
-def identify(metadata: Message, release: Release, platform: Platform) -> tuple[str, Version]:
+def check_identity(metadata: Message, plan: BuildPlan) -> tuple[str, Version]:
+    """Return the project's name and version. Raise if they, or its Python, are not the plan's."""
+    sdist, platform = plan.sdist, plan.system.root.platform
     name, version = (str(metadata.get(key, "")).strip() for key in ("Name", "Version"))
     try:
         built = canonicalize_name(name, validate=True), Version(version)
     except ValueError:
         built = None
-    if built is None or (release.promised and not _agrees(release, *built)):
+    if built is None or (sdist.promised and not _agrees(sdist, *built)):
         raise BuildFailure(
             Cause.IDENTITY_MISMATCH,
-            f"Asked for {release.name} {release.version or ''}".rstrip()
-            + f", but {release.source.filename} builds {name:.100} {version:.100}.",
+            f"Asked for {sdist.name} {sdist.version or ''}".rstrip()
+            + f", but {sdist.source.filename} builds {name:.100} {version:.100}.",
             hint="If the package works its version out as it builds, "
             "a recipe can set the variable that it reads.",
         )
@@ -30,8 +33,8 @@ def identify(metadata: Message, release: Release, platform: Platform) -> tuple[s
     return built
 
 
-def _agrees(release: Release, name: str, version: Version) -> bool:
-    return name == release.name and release.version in (None, version)
+def _agrees(sdist: Sdist, name: str, version: Version) -> bool:
+    return name == sdist.name and sdist.version in (None, version)
 
 
 def _check_python(requires_python: str, name: str, platform: Platform) -> None:

@@ -5,35 +5,38 @@ from contextlib import suppress
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure
 from builder.index.finder import Finder
-from builder.pipeline.release import Release
+from builder.sources.sdist import Sdist
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import compiled_modules
 
 _LARGEST_WORTH_FETCHING = 60 * 10**6
 
 
-def published_modules(finder: Finder, cache: Cache, release: Release) -> list[str]:
-    """Empty if there is no such wheel, or it cannot be had: the comparison is only advice."""
-    if release.source.url is None:
+def published_modules(finder: Finder, cache: Cache, sdist: Sdist) -> list[str]:
+    """List the compiled modules of the release's closest manylinux wheel.
+
+    Return an empty list if none can be fetched: the comparison is only advice.
+    """
+    if sdist.source.url is None:
         return []
-    key = digest(release.source.sha256, finder.platform)
+    key = digest(sdist.source.sha256, finder.platform)
     modules = cache.load("published-modules", key, list[str])
     if modules is None:
         with suppress(BuildFailure):
-            modules = _fetch(finder, release)
+            modules = _fetch(finder, sdist)
             cache.save("published-modules", key, modules)
     return modules or []
 
 
-def _fetch(finder: Finder, release: Release) -> list[str]:
+def _fetch(finder: Finder, sdist: Sdist) -> list[str]:
     python = "cp" + finder.platform.python_series.replace(".", "")
     links = [
         link
-        for link in finder.links(release.name, remember=True)
+        for link in finder.links(sdist.name, remember=True)
         if link.is_wheel
         and "-cp3" in link.filename
         and "manylinux" in link.filename
-        and link.version(release.name) == release.version
+        and link.version(sdist.name) == sdist.version
         and (link.size or 0) <= _LARGEST_WORTH_FETCHING
     ]
     if not links:

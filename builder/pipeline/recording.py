@@ -1,4 +1,4 @@
-"""The end of a job: its last events, and its record."""
+"""Makes a build's record, and emits its last events."""
 
 import os
 import re
@@ -10,112 +10,88 @@ from packaging.version import Version
 
 from builder import events
 from builder.errors import BuildFailure, Cause
-from builder.events import Emit
 from builder.pipeline.attempt import Attempt
-from builder.pipeline.release import Release
-from builder.pipeline.results import Outcome
-from builder.pipeline.rust.toolchain import RUST_TOOLS
-from builder.pipeline.trials import Trial
-from builder.pipeline.workshop import Workshop
+from builder.pipeline.context import BuildContext
 from builder.records.digest import inputs_digest
 from builder.records.journal import Journal
-from builder.records.model import BuildWarning, Failure, Host, Record, Repair, Wheel
+from builder.records.model import BuildWarning, Failure, Host, Record, Repair
 from builder.records.recipe import Recipe
+from builder.sources.sdist import Sdist
 from builder.util.text import without_credentials
 from builder.version import __version__
 
 
-def conclude(
-    shop: Workshop,
+def make_record(
+    ctx: BuildContext,
     journal: Journal,
-    identity: tuple[str, Version | None],
-    release: Release | None,
-    trial: Trial,
-    repairs: Sequence[Repair],
-    emit: Emit,
-) -> Outcome:
-    name, version = identity
-    failure = None if trial.built else trial.failure
-    wheel = path = None
-    if trial.built and trial.verdict:
-        for warning in trial.verdict.warnings:
-            emit(events.Warned(warning.kind, warning.message))
-        if shop.settings.strict and trial.verdict.warnings:
-            failure = _strict_failure(trial.verdict.warnings)
-        else:
-            wheel = _named(
-                trial.built.wheel, shop.target.platform.machine, trial.verdict.fits_armv6
-            )
-            path = trial.built.path
-            emit(
-                events.WheelCreated(
-                    name, wheel.filename, wheel.size, wheel.sha256, str(path.parent)
-                )
-            )
-    emit(events.Failed(name, failure) if failure else events.Succeeded(name))
+    sdist: Sdist | None,
+    attempt: Attempt,
+    repairs: Sequence[Repair] = (),
+) -> Record:
+    """Describe the final attempt. Under --strict, a wheel with warnings becomes a failure."""
+    name, wheel, failure = attempt.name, attempt.wheel, attempt.failure
+    for warning in attempt.warnings:
+        journal(events.Warned(warning.kind, warning.message))
+    if ctx.settings.strict and attempt.warnings:
+        wheel, failure = None, _strict_failure(attempt.warnings)
+    if wheel:
+        folder = str(ctx.cache.path_of(wheel.sha256).parent)
+        journal(events.WheelCreated(name, wheel.filename, wheel.size, wheel.sha256, folder))
+    journal(events.Failed(name, failure) if failure else events.Succeeded(name))
 
     def public(text: str) -> str:
-        return _without_host_paths(without_credentials(text), shop.cache.folder)
+        return _without_host_paths(without_credentials(text), ctx.cache.folder)
 
+    plan = attempt.plan
     record = Record(
         package=name,
-        version=str(version) if version else None,
-        target=shop.target.name,
+        version=str(attempt.version) if attempt.version else None,
+        target=ctx.target.name,
         status="failed" if failure else "built",
         failure=_public_failure(failure, public) if failure else None,
         warnings=tuple(BuildWarning(each.kind, public(each.message)) for each in journal.warnings),
         repairs=tuple(repairs),
-        apt_dependencies=trial.verdict.apt_dependencies if trial.verdict else (),
+        apt_dependencies=attempt.apt_dependencies,
+        host_speed_tools=plan.host_speed_tools if plan else (),
         started=journal.started,
         timings=journal.timings,
-        wheel=wheel,
-        source=release.source if release else None,
-        recipe=_public_recipe(trial.recipe),
-        allow_network=shop.settings.allow_network,
-        platform=shop.target.platform,
-        host=Host(
-            builder=__version__,
-            machine=os.uname().machine,
-            kernel=os.uname().release,
-            jobs=shop.settings.job_count,
-        ),
-    )
-    if trial.attempt:
-        record = _with_attempt(record, trial.attempt, shop)
-    return Outcome(msgspec.structs.replace(record, inputs_digest=inputs_digest(record)), path)
-
-
-def _with_attempt(record: Record, attempt: Attempt, shop: Workshop) -> Record:
-    prepared, engine = attempt.setup.prepared, shop.preparer.engine
-    return msgspec.structs.replace(
-        record,
-        host_speed_tools=prepared.speed.tools
-        + (RUST_TOOLS if attempt.setup.host_speed_rust else ()),
-        host_speed_rust=attempt.setup.host_speed_rust,
-        crates=tuple(attempt.crates),
         peak_memory=attempt.peak_memory,
-        build_requirements=tuple(wheel.pin for wheel in attempt.supplied),
-        environment=dict(attempt.environment),
-        debian_packages=prepared.root.lock,
-        host=msgspec.structs.replace(
-            record.host,
-            engine=engine.name,
-            emulator=engine.describe_emulator(),
-            isolated=engine.isolated,
-            pinned=bool(prepared.root.lock),
-            tool_packages=prepared.tool_lock,
-        ),
+        wheel=wheel,
+        source=sdist.source if sdist else None,
+        build_requirements=tuple(attempt.build_requires),
+        recipe=_public_recipe(attempt.recipe),
+        allow_network=ctx.settings.allow_network,
+        environment=dict(attempt.variables),
+        platform=ctx.target.platform,
+        crates=tuple(attempt.crates),
+        host_speed_rust=bool(plan and plan.host_speed_rust),
+        debian_packages=plan.system.root.lock if plan else (),
+        host=_host(ctx, attempt),
     )
+    return msgspec.structs.replace(record, inputs_digest=inputs_digest(record))
 
 
-def _named(wheel: Wheel, machine: str, fits_armv6: bool) -> Wheel:
-    """ARMv6 code runs on ARMv7 too, so it gets both names. Newer code gets only the newer."""
-    if machine != "armv6l" or not wheel.filename.endswith("_armv6l.whl"):
-        return wheel
-    newer = wheel.filename.replace("_armv6l.whl", "_armv7l.whl")
-    if fits_armv6:
-        return msgspec.structs.replace(wheel, aliases=(newer,))
-    return msgspec.structs.replace(wheel, filename=newer)
+def failed_record(
+    ctx: BuildContext, journal: Journal, name: str, version: Version | None, failure: BuildFailure
+) -> Record:
+    """Describe a package that failed before any attempt to build it."""
+    return make_record(ctx, journal, None, Attempt(Recipe(), name, version, failure=failure))
+
+
+def _host(ctx: BuildContext, attempt: Attempt) -> Host:
+    uname, jobs = os.uname(), ctx.settings.job_count
+    host = Host(builder=__version__, machine=uname.machine, kernel=uname.release, jobs=jobs)
+    if not attempt.plan:
+        return host
+    engine, system = ctx.preparer.engine, attempt.plan.system
+    return msgspec.structs.replace(
+        host,
+        engine=engine.name,
+        emulator=engine.describe_emulator(),
+        isolated=engine.isolated,
+        pinned=bool(system.root.lock),
+        tool_packages=system.tool_lock,
+    )
 
 
 def _strict_failure(warnings: Sequence[BuildWarning]) -> BuildFailure:
@@ -137,7 +113,7 @@ def _public_failure(failure: BuildFailure, public: Callable[[str], str]) -> Fail
 
 
 def _public_recipe(recipe: Recipe) -> Recipe:
-    """URLs lose their credentials, and local files their paths. Hashes still pin both."""
+    """Take credentials out of URLs, and paths from local files. Hashes still pin both."""
 
     def public(text: str) -> str:
         return without_credentials(re.sub(r"file://\S*/", "file:///", text))

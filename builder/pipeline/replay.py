@@ -11,19 +11,19 @@ from packaging.version import InvalidVersion, Version
 from builder.errors import BuildFailure, UsageError
 from builder.events import Emit, Warned
 from builder.index.finder import Finder
-from builder.pipeline.api import open_run
-from builder.pipeline.delivery import Result, deliver
-from builder.pipeline.job import Job
-from builder.pipeline.results import Outcome
+from builder.pipeline.context import open_context
+from builder.pipeline.outputs import Result, open_log, write_outputs
+from builder.pipeline.package import build_package
 from builder.pipeline.tracker import open_tracker
 from builder.piplog.reader import LoggedRequirement, LogSummary
+from builder.records.journal import Journal
 from builder.records.recipe import Recipe
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import Target, all_targets, load_target
 
 
 def replay(log: LogSummary, settings: Settings, on_event: Emit, *, choose_target: bool) -> Result:
-    """No repair or shipped recipe applies, so that a logged failure happens again."""
+    """Build the logged release. With no repair or shipped recipe, a logged failure recurs."""
     if log.version is None:
         raise UsageError(
             f"The log does not show which version of {log.package} was built.",
@@ -41,20 +41,17 @@ def replay(log: LogSummary, settings: Settings, on_event: Emit, *, choose_target
         target=(name,), rebuild=True, no_repair=True, no_shipped_recipes=True
     )
 
-    def work(emit: Emit) -> Outcome:
-        shop, warnings = run.shop(), list(_target_warnings(log, target))
-        pins = tuple(_pin(each, shop.finder, warnings) for each in log.build_requirements)
+    with open_context(settings) as ctx, open_log(ctx, on_event) as ours:
+        warnings, journal = list(_target_warnings(log, target)), Journal(ours.emit)
+        pins = tuple(_pin(each, ctx.finder, warnings) for each in log.build_requirements)
         # The date decides what the log leaves open, such as the setuptools of its machine.
         date = log.started.replace(tzinfo=UTC) if log.started else None
         recipe = Recipe(build_requires=pins, build_constraints=pins, build_requires_as_of=date)
-        with open_tracker(run.cache, settings.max_depth, emit) as tracker:
-            job = Job(shop, tracker, emit, extra=recipe)
+        with open_tracker(ctx, journal) as tracker:
             for warning in warnings:
-                job.emit(Warned("replay", warning))
-            return job.run(spec)
-
-    with open_run(settings) as run:
-        return deliver(work, settings, run.cache, on_event)
+                journal(Warned("replay", warning))
+            record = build_package(ctx, spec, tracker, journal, extra=recipe)
+        return write_outputs(ctx, record, ours)
 
 
 def nearest_target(log: LogSummary) -> Target:

@@ -5,44 +5,51 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from builder.environment.backend import SOURCE, HookError
 from builder.events import Emit
-from builder.pipeline.hooks import SOURCE, HookError
-from builder.pipeline.job import Job
-from builder.pipeline.release import Spec
-from builder.pipeline.restart import StartOver
-from builder.pipeline.staging import EPOCH
+from builder.pipeline.attempt import open_build_environment
+from builder.pipeline.context import BuildContext
+from builder.pipeline.history import History, LastFailure
+from builder.pipeline.package import make_plan, resolved_deps
 from builder.pipeline.tracker import open_tracker
-from builder.pipeline.trials import LastFailure, last_failure, remembered_recipe
-from builder.pipeline.workshop import Workshop
+from builder.recipes.files import load_recipe
+from builder.records.model import with_repairs
 from builder.sandbox.terminal import attach
+from builder.sources.fetch import fetch_source
+from builder.sources.sdist import Spec
 
 
 def open_shell(
-    shop: Workshop, spec: Spec, emit: Emit, greet: Callable[[str, LastFailure | None], None]
+    ctx: BuildContext, spec: Spec, emit: Emit, greet: Callable[[str, LastFailure | None], None]
 ) -> int:
-    """`greet` is given the command that builds the wheel, and how the last build failed."""
-    with open_tracker(shop.cache, shop.settings.max_depth, emit) as tracker:
-        job = Job(shop, tracker, emit)
-        release = job.fetch(spec)
-        failure = last_failure(shop, release)
-        recipe = remembered_recipe(shop, release, job.recipe(release))
+    """Prepare a build up to its hooks, run a shell there, and return the shell's status.
+
+    `greet` is given the command that builds the wheel, and how the last build failed.
+    """
+    with open_tracker(ctx, emit) as tracker:
+        sdist = fetch_source(spec, ctx.finder, ctx.cache, ctx.settings, emit)
+        recipe = load_recipe(sdist, ctx.settings, ctx.target.name, top_level=True)
+        history = History(ctx, sdist, recipe)
+        failure, recipe = history.last_failure(), with_repairs(recipe, history.repairs())
         recipe = failure.recipe | recipe if failure else recipe
         while True:
-            attempt = job.attempt(release, recipe)
-            with job.open_site(attempt.setup) as site:
-                try:
-                    attempt.unpack(site)
-                    with tracker.track(release, emit):
-                        hooks = attempt.furnish(site)
-                        # It may be the very failure that is to be looked at.
-                        with suppress(HookError):
-                            attempt.add_backend_requirements(site, hooks)
-                except StartOver as restart:
-                    recipe = restart.apply(recipe)
+            plan = make_plan(ctx, sdist, recipe, emit)
+            deps = resolved_deps(ctx, plan, tracker, emit)
+            with open_build_environment(ctx, plan, emit) as env:
+                if not (needs := env.unpack_source()):
+                    backend = env.start()
+                    # It may be the very failure that is to be looked at.
+                    with tracker.track(sdist, emit), suppress(HookError):
+                        needs = env.install(
+                            deps, backend.static_requires(), "build"
+                        ) or env.install(
+                            deps, backend.get_requires_for_build_wheel(sdist.name), "backend"
+                        )
+                if needs:
+                    recipe = needs.added_to(recipe)
                     continue
-                site.stop()
-                greet(shlex.join(["python", "-c", hooks.build_call()]), failure)
-                own = {"PS1": f"{release.name}:\\w$ ", EPOCH: attempt.environment[EPOCH]}
-                view = replace(site.spec, environment={**site.spec.environment, **own})
+                env.stop()
+                greet(shlex.join(["python", "-c", backend.build_call()]), failure)
+                variables = {**env.spec.environment, "PS1": f"{sdist.name}:\\w$ "}
                 argv = ["sh", "-c", f"cd {SOURCE} && exec bash --norc"]
-                return attach(shop.preparer.engine, view, argv)
+                return attach(ctx.preparer.engine, replace(env.spec, environment=variables), argv)

@@ -3,18 +3,25 @@
 import time
 from datetime import UTC, datetime
 
-from builder.events import Event, Nested, PhaseFinished, PhaseStarted, Warned
+from builder.events import Emit, Event, Nested, PhaseFinished, PhaseStarted, Warned
 from builder.records.model import BuildWarning
 
 
 class Journal:
-    def __init__(self) -> None:
+    """Notes what a record needs of each event, and passes the event on."""
+
+    def __init__(self, forward: Emit) -> None:
+        self._forward = forward
         self.started = datetime.now(UTC).replace(microsecond=0)
         self.timings: dict[str, float] = {}
         self.warnings: list[BuildWarning] = []
         self._phase_started = 0.0
 
     def __call__(self, event: Event) -> None:
+        self.note(event)
+        self._forward(event)
+
+    def note(self, event: Event) -> None:
         match event:
             case PhaseStarted():
                 self._phase_started = time.monotonic()
@@ -25,4 +32,4 @@ class Journal:
                 self.warnings.append(BuildWarning(kind, message))
             case Nested(Warned("index") as warning):
                 # An index is reported down only once, to whichever build met it first.
-                self(warning)
+                self.note(warning)

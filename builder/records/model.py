@@ -1,6 +1,9 @@
 """The record of one build. `docs/record.schema.json` is generated from these types."""
 
+from collections.abc import Iterable
 from datetime import datetime
+from functools import reduce
+from operator import or_
 from typing import Annotated, Literal
 
 import msgspec
@@ -136,3 +139,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     debian_packages: tuple[DebianPackage, ...] = ()
 
     host: Host
+
+
+def with_repairs(recipe: Recipe, repairs: Iterable[Repair]) -> Recipe:
+    """Add to a recipe those repairs that were kept."""
+    return reduce(or_, (repair.recipe for repair in repairs if repair.kept), recipe)

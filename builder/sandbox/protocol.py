@@ -56,10 +56,6 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """Text to write first, by path. The host itself never writes where a guest can."""
-    forked: bool = False
-    """`argv[0]` is a Python script, to run in a fork of the sandbox's warm interpreter."""
-    followed: bool = False
-    """Similar forked commands will follow, so the interpreter should warm up further meanwhile."""
 
 
 class Sandbox(Protocol):
@@ -70,14 +66,8 @@ class Sandbox(Protocol):
 
     def wait_until_ready(self) -> None: ...
 
-    def set_variables(self, variables: Mapping[str, str]) -> None:
-        """For all that is run or warmed from now on."""
-
     def run(self, command: Command, on_output: OnOutput) -> int:
-        """The exit status, negative for a signal. No process of the command outlives the call."""
-
-    def warm(self, module: str | None, script: str, cwd: str, on_output: OnOutput) -> None:
-        """Start a fresh interpreter for forked commands, with `module` already imported."""
+        """Run a command and end all that it began. Return its status, negative for a signal."""
 
 
 @dataclass(frozen=True)
@@ -86,7 +76,7 @@ class Started:
     top_pid: Callable[[], int | None]
     """The host's id of a process from which all those inside descend."""
     relocate: Callable[[str], str] = str
-    """Turns the guest's paths in a text into real ones, for an engine that mounts nothing."""
+    """BuildLocks the guest's paths in a text into real ones, for an engine that mounts nothing."""
 
 
 class Engine(Protocol):

@@ -6,7 +6,7 @@ import select
 import subprocess
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -38,11 +38,9 @@ def open_sandbox(
     limits: Limits,
     *,
     cancel: threading.Event | None = None,
-    python: str = "/usr/bin/python3",
-    preload: Sequence[str] = (),
     one_core: bool = False,
 ) -> Iterator[Sandbox]:
-    """Start a sandbox, without waiting for it. Its interpreter imports `preload` while idle.
+    """Start a sandbox, without waiting for it.
 
     Any thread can end the running command by setting `cancel`.
     """
@@ -50,12 +48,16 @@ def open_sandbox(
     spec = replace(spec, most_processes=limits.processes + _PROCESS_HEADROOM)
     settings = {
         "marker": marker,
-        "preload": preload,
         "one_core": one_core,
         "processes": spec.most_processes,
         "variables": sorted({*spec.environment, *qemu_environment(spec.platform)}),
     }
-    argv = [python, f"{GUEST_CODE}/agent.py", json.dumps(settings)]
+    argv = [
+        f"/usr/bin/python{spec.platform.python_series}",
+        "-ISB",
+        f"{GUEST_CODE}/agent.py",
+        json.dumps(settings),
+    ]
     with engine.start(spec, argv, stdin=subprocess.PIPE, output=subprocess.PIPE) as started:
         folders = [mount.source for mount in spec.mounts if mount.writable]
         yield _Session(started, marker, Watch(limits, started.top_pid, folders), cancel)
@@ -97,9 +99,8 @@ class _Session:
         self._relocate = started.relocate
         self._watch = watch
         self._cancel = cancel
-        self._variables: dict[str, str] = {}
         self._unread = b""
-        self._ready = self._warm = False
+        self._ready = False
 
     @property
     def peak_memory(self) -> int:
@@ -112,36 +113,18 @@ class _Session:
                 raise _broken("The sandbox did not start", lines)
             self._ready = True
 
-    def set_variables(self, variables: Mapping[str, str]) -> None:
-        self._variables |= variables
-
     def run(self, command: Command, on_output: OnOutput) -> int:
-        real, variables = self._relocate, self._variables | dict(command.environment)
+        real = self._relocate
         request = {
-            "action": "run",
             "argv": list(map(real, command.argv)),
             "cwd": real(command.cwd),
-            "environment": {name: real(text) for name, text in variables.items()},
+            "environment": {name: real(text) for name, text in command.environment.items()},
             # A hook's request names paths. Other files, such as patches, must stay as they are.
             "files": {
                 real(path): real(text) if path.endswith(".json") else text
                 for path, text in command.files.items()
             },
-            "forked": command.forked,
-            "followed": command.followed,
         }
-        return self._request(request, on_output)
-
-    def warm(self, module: str | None, script: str, cwd: str, on_output: OnOutput) -> None:
-        if self._warm:
-            self._request({"action": "cool"}, on_output)
-        request = {"action": "warm", "module": module, "environment": self._variables}
-        request |= {"script": self._relocate(script), "cwd": self._relocate(cwd)}
-        self._warm = self._request(request, on_output) == 0
-        if module and not self._warm:
-            self.warm(None, script, cwd, on_output)
-
-    def _request(self, request: object, on_output: OnOutput) -> int:
         self.wait_until_ready()
         status = self._exchange(json.dumps(request).encode() + b"\n", on_output)
         if status is None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from builder.platforms import Platform
 from builder.sandbox.guest_view import CA_BUNDLE, GUEST_SOURCES
 from builder.sandbox.protocol import GUEST_CODE, HOME, USER, USER_ID
+from builder.targets.interpreter import Interpreter
 from builder.util.trees import link_tree, make_folder, put_file, resolve_inside, vacate
 
 # Mount points. Every root has all of them, so that a guest cannot tell which are in use.
@@ -57,7 +58,7 @@ def own_files(platform: Platform) -> dict[str, str]:
         "/etc/resolv.conf": "",
         "/etc/uname": "\n".join(uname) + "\n",
         "/usr/bin/uname": (GUEST_SOURCES / "uname.sh").read_text(),
-        f"/usr/lib/python{platform.python_series}/sitecustomize.py": (
+        f"{Interpreter.of(platform).stdlib}/sitecustomize.py": (
             GUEST_SOURCES / "sitecustomize.py"
         ).read_text(),
         specs_path(platform): gcc_specs(platform),

@@ -6,8 +6,6 @@ from pathlib import Path
 
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
-from builder.targets.hostspeed import HostSpeed
-from builder.targets.prepared import Prepared
 from builder.targets.roots import Root
 
 
@@ -15,8 +13,8 @@ def own_root(platform: Platform) -> Root:
     return Root(Path("/"), (), platform, None)
 
 
-def prepare_in_place(platform: Platform, packages: Sequence[str], *, rust: bool) -> Prepared:
-    """Installs nothing: the system is the user's."""
+def require_installed(packages: Sequence[str], *, rust: bool) -> None:
+    """Raise unless this system has what a build needs. It is the user's, so nothing is added."""
     if rust:
         raise BuildFailure(
             Cause.MISSING_SYSTEM_PACKAGE,
@@ -29,7 +27,6 @@ def prepare_in_place(platform: Platform, packages: Sequence[str], *, rust: bool)
             f"This system lacks {missing}, and --engine none installs nothing.",
             hint=f"Run `apt-get install {missing}`, as in an image made from this one.",
         )
-    return Prepared(own_root(platform), HostSpeed(), ())
 
 
 def _is_installed(name: str) -> bool:

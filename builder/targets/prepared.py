@@ -1,59 +1,104 @@
 """A target on this machine: the way from its definition to roots that are ready to enter."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import cached_property
 
+from packaging.version import Version
+
 from builder.cache.store import Cache
-from builder.errors import BuildFailure, Cause
-from builder.events import Emit, Warned
+from builder.errors import BuilderError, BuildFailure, Cause
+from builder.events import Emit, Warned, ignore
 from builder.index.fetcher import Fetcher
-from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
 from builder.settings import Settings
+from builder.targets.contents import Contents
 from builder.targets.debs import Debs
+from builder.targets.definition import Target, all_targets
 from builder.targets.hostspeed import HostSpeed, host_speed
+from builder.targets.in_place import own_root, require_installed
+from builder.targets.locks import Locks, upstream_version
 from builder.targets.roots import Lock, Root, Roots
 
 
 @dataclass(frozen=True)
-class Prepared:
+class BuildRoot:
+    """A root to build in, with those host-speed tools that can be had and trusted."""
+
     root: Root
-    speed: HostSpeed
-    tool_lock: Lock
+    speed: HostSpeed = field(default_factory=HostSpeed)
+    tool_lock: Lock = ()
 
 
 class Preparer:
-    def __init__(
-        self, cache: Cache, fetcher: Fetcher, settings: Settings, platform: Platform
-    ) -> None:
+    """Makes one target's roots, from its lock or from a record's."""
+
+    def __init__(self, cache: Cache, fetcher: Fetcher, settings: Settings, target: Target) -> None:
         self.debs = Debs(cache, fetcher, settings)
+        self.locks = Locks(cache, settings, target)
         self._cache = cache
         self._settings = settings
-        self._platform = platform
+        self._target = target
 
     @cached_property
     def engine(self) -> Engine:
-        return choose_engine(self._settings, self._platform)
+        return choose_engine(self._settings, self._target.platform)
 
     @cached_property
     def roots(self) -> Roots:
-        return Roots(self._cache, self.debs, self.engine, self._platform)
+        return Roots(self._cache, self.debs, self.engine, self._target.platform)
 
-    def prepare(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Prepared:
-        """A root to build in, with those host-speed tools that can be had and trusted."""
-        root = self.root(lock, tool_lock, emit)
+    def build_root(self, packages: Sequence[str], emit: Emit, *, rust: bool = False) -> BuildRoot:
+        """Return the target's root, with `packages` too."""
+        # The engine comes first: a host that cannot build should not wait for apt.
+        if not self.engine.isolated:
+            require_installed(packages, rust=rust)
+            return BuildRoot(own_root(self._target.platform))
+        lock = self.locks.current(emit)
+        if rust:
+            lock = self.locks.with_rust(lock, packages)
+            return self.pinned_root(lock.packages, lock.tools, emit)
+        return self.pinned_root(self.locks.with_packages(lock, packages), lock.tools, emit)
+
+    def pinned_root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> BuildRoot:
+        """Return the root that has exactly the packages of `lock`."""
+        root = self._root(lock, tool_lock, emit)
         if self._settings.emulate_all or not root.tools:
-            return Prepared(root, HostSpeed(), ())
+            return BuildRoot(root)
         speed = host_speed(self.roots, root, tool_lock, emit)
         if speed.caveat:
             emit(Warned("host-speed", f"{speed.caveat}, which is slower."))
-        return Prepared(root, speed, tool_lock)
+        return BuildRoot(root, speed, tool_lock)
 
-    def root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Root:
+    def runtime_root(self, packages: Sequence[str], emit: Emit = ignore) -> Root:
+        """Return a root with only Python and `packages`, as a board might be."""
+        if not self.engine.isolated:
+            return own_root(self._target.platform)
+        lock = self.locks.current(emit)
+        return self._root(self.locks.runtime(lock, packages), lock.tools, emit)
+
+    def contents(self) -> Contents:
+        """Open the index that says which Debian package has a file."""
+        index = self.locks.apt(self.locks.current(ignore).created).contents()
+        return Contents(index, self._target.platform.triplet)
+
+    def targets_with_newer(self, packages: Sequence[str], at_least: str) -> list[str]:
+        """Name the targets for this machine in which one of `packages` is newer, and enough."""
+        ours, names = upstream_version(self.locks.newest(packages)), []
+        for other in all_targets():
+            if other.platform.machine == self._target.platform.machine and other != self._target:
+                with suppress(BuilderError, ValueError):
+                    locks = Locks(self._cache, self._settings, other)
+                    theirs = upstream_version(locks.newest(packages))
+                    if theirs > ours and theirs >= Version(at_least.strip(".") or "0"):
+                        names.append(other.name)
+        return names
+
+    def _root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Root:
         tools = None
         if self.engine.emulated and _for_this_host(tool_lock):
             try:

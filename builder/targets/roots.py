@@ -16,6 +16,7 @@ from builder.sandbox.session import check_tool
 from builder.targets import configure
 from builder.targets.configure import BUILD, HOST_TOOLS, VENDOR
 from builder.targets.debs import Debs
+from builder.targets.interpreter import Interpreter
 from builder.targets.locks import NARROW_HOST
 from builder.targets.relocate import relocate
 from builder.util.trees import link_tree, put_file, resolve_inside
@@ -34,6 +35,10 @@ class Root:
     platform: Platform
     tools: Path | None
     """Programs for the host, ready to run from HOST_TOOLS."""
+
+    @property
+    def python(self) -> Interpreter:
+        return Interpreter.of(self.platform)
 
 
 def lock_digest(lock: Sequence[DebianPackage]) -> str:
@@ -103,8 +108,9 @@ class Roots:
             yield guest_view(root.path, root.platform, folder, mounts=[*own, *mounts])
 
     def compile_bytecode(self, root: Root, source: Path, installed_at: str, output: Path) -> None:
-        """Bytecode is the same on every machine, so the suite's Python for the host can make it."""
-        python = f"{HOST_TOOLS if root.tools else '/usr'}/bin/python{root.platform.python_series}"
+        """Compile the modules below `source` into the same places below `output`."""
+        # Bytecode is the same on every machine, so the suite's Python for the host can make it.
+        python = f"{HOST_TOOLS}/bin/{root.python.name}" if root.tools else root.python.path
         script = [f"{GUEST_CODE}/bytecode.py", VENDOR, installed_at, BUILD]
         with self.view(root, output, [Mount(source, VENDOR)]) as spec:
             check_tool(self.engine, spec, [python, "-S", *script])
@@ -117,9 +123,8 @@ class Roots:
             link_tree(output, root.path, "/etc")
 
     def _compile_standard_library(self, root: Root) -> None:
-        python = f"python{root.platform.python_series}"
-        folder = f"/usr/lib/{python}"
-        parts = [p for p in root.lock if p.name in (f"lib{python}-minimal", f"lib{python}-stdlib")]
+        folder = root.python.stdlib
+        parts = [package for package in root.lock if package.name in root.python.stdlib_packages]
         key = digest(lock_digest(parts), (GUEST_SOURCES / "sitecustomize.py").read_text())
 
         def make(output: Path) -> None:

@@ -1,6 +1,7 @@
 """A wheelhouse of a whole run-time tree: gathered, imported in the target, and locked."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name, parse_wheel_filename
@@ -8,15 +9,12 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 from builder.errors import BuildFailure
 from builder.events import Emit, Warned, ignore
 from builder.index.pins import pinned_version
-from builder.pipeline.api import Run
-from builder.pipeline.delivery import Result, deliver, writing_output
-from builder.pipeline.recipes import recipe_for
-from builder.pipeline.recording import conclude
-from builder.pipeline.results import Outcome
-from builder.pipeline.trials import Trial
+from builder.pipeline.context import BuildContext
+from builder.pipeline.outputs import Result, open_log, write_outputs, writing_output
+from builder.pipeline.recording import failed_record
+from builder.recipes.files import recipe_for
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Wheel
-from builder.records.recipe import Recipe
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
 from builder.util.files import atomic_copy
@@ -24,27 +22,27 @@ from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.imports import check_imports
 from builder.wheelhouse.lockfile import write_lock, write_pins
 from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
+from builder.wheelhouse.published import PublishedWheelCheck
 from builder.wheelhouse.request import Request
-from builder.wheelhouse.tree import Grower
-from builder.wheelhouse.vetting import Vetting
+from builder.wheelhouse.tree import TreeResolver
 
 
-def assemble(request: Request, run: Run, observer: Observer) -> Wheelhouse:
-    shop, folder = run.shop(), run.settings.wheel_dir
+def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
+    folder = ctx.settings.wheel_dir
     with writing_output():
         folder.mkdir(parents=True, exist_ok=True)
-    with observer.watch("wheelhouse") as emit, Builds(run, observer, live_log=False) as builds:
-        vetting = Vetting(shop, emit)
-        tree = Grower(request, shop, builds, vetting, emit).grow()
-        house = Wheelhouse(run.target, folder, [build.member() for build in tree.builds])
-        _take_published(tree.published, house, run, vetting, emit)
+    with observer.watch("wheelhouse") as emit, Builds(ctx, observer, live_log=False) as builds:
+        check = PublishedWheelCheck(ctx, emit)
+        tree = TreeResolver(request, ctx, builds, check, emit).resolve()
+        house = Wheelhouse(ctx.target, folder, [build.member() for build in tree.builds])
+        _take_published(tree.published, house, ctx, check, emit)
         for unresolved in tree.unresolved:
-            builds.report(result := _record_unresolved(unresolved, request, run))
+            builds.report(result := _record_unresolved(unresolved, request, ctx))
             house.members.append(Member.of_build(result))
         house.members.sort(key=lambda member: member.name)
         _remove_needless(tree.needless, house, observer)
         try:
-            for member, warning in check_imports(house, shop, emit):
+            for member, warning in check_imports(house, ctx, emit):
                 _warn(house, member, warning, emit)
         except BuildFailure as failure:
             message = f"The wheels were not test-imported. {failure.message}"
@@ -59,14 +57,18 @@ def assemble(request: Request, run: Run, observer: Observer) -> Wheelhouse:
 
 
 def _take_published(
-    chosen: Sequence[Resolved], house: Wheelhouse, run: Run, vetting: Vetting, emit: Emit
+    chosen: Sequence[Resolved],
+    house: Wheelhouse,
+    ctx: BuildContext,
+    check: PublishedWheelCheck,
+    emit: Emit,
 ) -> None:
-    reports = {each: vetting.report(each.candidate, each.path) for each in chosen}
+    reports = {each: check.report(each.candidate, each.path) for each in chosen}
     carried = {soname for report in reports.values() for soname in report.carried}
     for each, report in reports.items():
         candidate, path = each.candidate, each.path
         atomic_copy(path, house.folder / candidate.filename)
-        recipe = recipe_for(run.settings, candidate.name, candidate.version, run.target.name)
+        recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
         member = Member(
             name=candidate.name,
             version=str(candidate.version),
@@ -90,8 +92,8 @@ def _warn(house: Wheelhouse, member: Member | None, warning: BuildWarning, emit:
     emit(Warned(warning.kind, subject + warning.message))
 
 
-def _record_unresolved(failure: ProjectFailure, request: Request, run: Run) -> Result:
-    """A project that never came to be built leaves a log and a record like any other failure."""
+def _record_unresolved(failure: ProjectFailure, request: Request, ctx: BuildContext) -> Result:
+    """Write a log and a record for a project that never came to be built."""
     pins = (
         pinned_version(entry.spec.specifier)
         for entry in request.entries
@@ -100,12 +102,9 @@ def _record_unresolved(failure: ProjectFailure, request: Request, run: Run) -> R
     )
     identity = failure.project, next(filter(None, pins), None)
     own = BuildFailure(failure.own_cause, failure.message, hint=failure.hint, lines=failure.lines)
-
-    def work(emit: Emit) -> Outcome:
-        trial = Trial(Recipe(), failure=own)
-        return conclude(run.shop(), Journal(), identity, None, trial, [], emit)
-
-    return deliver(work, run.settings.replace(log=None), run.cache, ignore)
+    ctx = replace(ctx, settings=ctx.settings.replace(log=None))
+    with open_log(ctx, ignore) as log:
+        return write_outputs(ctx, failed_record(ctx, Journal(log.emit), *identity, own), log)
 
 
 def _remove_needless(builds: Sequence[Build], house: Wheelhouse, observer: Observer) -> None:

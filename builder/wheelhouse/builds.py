@@ -5,17 +5,18 @@ import time
 from bisect import insort
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from queue import Empty, SimpleQueue
 from typing import Self, TextIO
 
 from builder.errors import Cancelled, Cause
 from builder.events import Event, WheelReused
 from builder.index.candidate import Candidate
-from builder.pipeline.api import Run
-from builder.pipeline.delivery import Result, writing_output
-from builder.pipeline.release import Spec
+from builder.pipeline.build import build_spec
+from builder.pipeline.context import BuildContext
+from builder.pipeline.outputs import Result, writing_output
 from builder.settings import Settings
+from builder.sources.sdist import Spec
 from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.wheelhouse.model import Member, Observer
 
@@ -28,7 +29,7 @@ class Build:
     subject: Spec | Candidate
     label: str
     hashes: Collection[str] = ()
-    named: bool = True
+    top_level: bool = True
     """False for a dependency, which --rebuild and -C do not reach."""
     size: int = 0
     """Of the sdist. Large ones start first, so that the run does not end on one of them alone."""
@@ -61,19 +62,19 @@ class Capacity:
 class Builds:
     """For one thread to drive. Leaving the context ends every build that is still going."""
 
-    def __init__(self, run: Run, observer: Observer, *, live_log: bool) -> None:
+    def __init__(self, ctx: BuildContext, observer: Observer, *, live_log: bool) -> None:
         """Without `live_log`, --log gets each build's log whole, when it has ended."""
-        self._run = run
+        self._ctx = ctx
         self._observer = observer
         self._live_log = live_log
         self._log: TextIO | None = None
-        self._capacity = Capacity.of(run.settings, machine_memory())
+        self._capacity = Capacity.of(ctx.settings, machine_memory())
         self._waiting: list[Build] = []
         self._running: dict[Build, threading.Thread] = {}
         self._ended: SimpleQueue[tuple[Build, Result | BaseException]] = SimpleQueue()
 
     def __enter__(self) -> Self:
-        if (path := self._run.settings.log) and not self._live_log:
+        if (path := self._ctx.settings.log) and not self._live_log:
             with writing_output():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 self._log = path.open("a", 1, "utf-8")
@@ -137,8 +138,8 @@ class Builds:
         )
 
     def _work(self, build: Build) -> None:
-        settings = self._run.settings.replace(jobs=build.cores)
-        if not build.named:
+        settings = self._ctx.settings.replace(jobs=build.cores)
+        if not build.top_level:
             settings = settings.replace(rebuild=False, config_settings=())
         if not self._live_log:
             settings = settings.replace(log=None)
@@ -150,8 +151,8 @@ class Builds:
                     build.reused |= isinstance(event, WheelReused)
                     emit(event)
 
-                run = self._run.narrowed(settings, build.cancel)
-                outcome = run.build(build.subject, listen, hashes=build.hashes)
+                ctx = replace(self._ctx, settings=settings, cancel=build.cancel)
+                outcome = build_spec(ctx, build.subject, listen, build.hashes)
         except BaseException as error:
             outcome = error
         self._ended.put((build, outcome))
@@ -174,6 +175,6 @@ class Builds:
     def _was_crowded_out(self, build: Build, result: Result) -> bool:
         failure = result.record.failure
         # --memory is each build's own limit, which having the machine to itself does not raise.
-        may_help = build.had_company and not (build.alone or self._run.settings.memory)
+        may_help = build.had_company and not (build.alone or self._ctx.settings.memory)
         is_wanted = not build.cancel.is_set()
         return bool(failure and failure.cause is Cause.OUT_OF_MEMORY and may_help and is_wanted)

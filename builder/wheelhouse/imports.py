@@ -10,17 +10,15 @@ from pathlib import Path
 import msgspec
 
 from builder.cache.store import digest
+from builder.environment.runtime import RuntimeEnvironment
+from builder.environment.venv import PYTHON, PinnedWheel
 from builder.errors import BuildFailure
-from builder.events import Emit, Progress, ignore
-from builder.pipeline.environment import PYTHON, Environment, Supplied
-from builder.pipeline.workshop import Workshop
+from builder.events import Emit, Progress
+from builder.pipeline.context import BuildContext
 from builder.records.model import BuildRequirement, BuildWarning
-from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Mount
-from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.targets.configure import VENV
-from builder.targets.roots import Root
 from builder.util.memory import machine_memory
 from builder.version import __version__
 from builder.wheelhouse.builds import Capacity
@@ -47,12 +45,12 @@ class _Outcome(msgspec.Struct, frozen=True):
 
 
 def check_imports(
-    house: Wheelhouse, shop: Workshop, emit: Emit
+    house: Wheelhouse, ctx: BuildContext, emit: Emit
 ) -> list[tuple[Member, BuildWarning]]:
     """A warning for each member that does not import. The same set is checked only once."""
     members = [member for member in house.members if member.wheel]
-    wheels = [_supplied(member, house, shop) for member in members]
-    outcomes = _outcomes(wheels, house.apt_dependencies, shop, emit) if wheels else []
+    wheels = [_pinned(member, house, ctx) for member in members]
+    outcomes = _outcomes(wheels, house.apt_dependencies, ctx, emit) if wheels else []
     return [
         (member, _warning(member, outcome, house))
         for member, outcome in zip(members, outcomes, strict=True)
@@ -77,7 +75,7 @@ def _parents(module: str) -> Iterator[str]:
         yield module
 
 
-def _supplied(member: Member, house: Wheelhouse, shop: Workshop) -> Supplied:
+def _pinned(member: Member, house: Wheelhouse, ctx: BuildContext) -> PinnedWheel:
     wheel = member.wheel
     assert wheel and member.version
     pin = BuildRequirement(
@@ -87,57 +85,54 @@ def _supplied(member: Member, house: Wheelhouse, shop: Workshop) -> Supplied:
         filename=wheel.filename,
         url=None,
     )
-    return Supplied(pin, shop.cache.file(wheel.sha256) or house.folder / wheel.filename)
+    return PinnedWheel(pin, ctx.cache.file(wheel.sha256) or house.folder / wheel.filename)
 
 
 def _outcomes(
-    wheels: Sequence[Supplied], packages: Sequence[str], shop: Workshop, emit: Emit
+    wheels: Sequence[PinnedWheel], packages: Sequence[str], ctx: BuildContext, emit: Emit
 ) -> list[_Outcome]:
-    lock = shop.locks.runtime(shop.locks.current(emit), packages)
-    key = digest(__version__, shop.target, lock, [w.pin for w in wheels], limits_for(shop.settings))
-    if known := shop.cache.load("imports", key, list[_Outcome]):
+    lock = ctx.preparer.locks.runtime(ctx.preparer.locks.current(emit), packages)
+    key = digest(__version__, ctx.target, lock, [w.pin for w in wheels], limits_for(ctx.settings))
+    if known := ctx.cache.load("imports", key, list[_Outcome]):
         return known
-    root = shop.runtime_root(packages, emit)
+    root = ctx.preparer.runtime_root(packages, emit)
+    runtime = RuntimeEnvironment(root, ctx.preparer.roots, ctx.settings)
     outcomes: list[_Outcome] = []
     stop = threading.Event()
     emit(Progress("Installing the wheels in the target"))
     with (
-        shop.cache.scratch("imports") as folder,
-        ThreadPoolExecutor(Capacity.of(shop.settings, machine_memory()).builds) as pool,
+        ctx.cache.scratch("imports") as folder,
+        ThreadPoolExecutor(Capacity.of(ctx.settings, machine_memory()).builds) as pool,
     ):
-        Environment(folder, root, shop.preparer.roots, shop.settings).install(wheels, ignore)
+        runtime.install(wheels, folder)
         try:
-            for outcome in pool.map(lambda w: _import(w, root, folder, shop, stop), wheels):
+            for outcome in pool.map(lambda w: _import(w, runtime, folder, stop), wheels):
                 outcomes.append(outcome)
                 emit(Progress("Importing each distribution", len(outcomes), len(wheels)))
         finally:
             stop.set()
-    shop.cache.save("imports", key, outcomes)
+    ctx.cache.save("imports", key, outcomes)
     return outcomes
 
 
 def _import(
-    wheel: Supplied, root: Root, venv: Path, shop: Workshop, stop: threading.Event
+    wheel: PinnedWheel, runtime: RuntimeEnvironment, venv: Path, stop: threading.Event
 ) -> _Outcome:
-    """In a sandbox of its own, so that one distribution's crash or hang is no other's."""
-    with open_wheel(wheel.wheel, wheel.pin.filename, shop.settings) as archive:
+    """Import one distribution in a sandbox of its own, so that its crash or hang is no other's."""
+    with open_wheel(wheel.wheel, wheel.pin.filename, runtime.settings) as archive:
         outermost, inner = modules_to_import(archive.names)
     if stop.is_set() or not outermost:
         return _Outcome()
-    command = Command([f"{GUEST_CODE}/imports.py", *outermost, "--", *inner], HOME, forked=True)
-    limits = limits_for(shop.settings, seconds=_SECONDS)
+    command = Command([PYTHON, f"{GUEST_CODE}/imports.py", *outermost, "--", *inner], HOME)
     output: deque[str] = deque(maxlen=1000)
     ending = None
-    with shop.cache.scratch("guest") as folder:
-        spec = guest_view(root.path, root.platform, folder, mounts=[Mount(venv, VENV)])
-        engine = shop.preparer.engine
-        with open_sandbox(engine, spec, limits, cancel=stop, python=PYTHON) as sandbox:
-            sandbox.wait_until_ready()
-            try:
-                if status := sandbox.run(command, output.extend):
-                    ending = f"it ended the interpreter (status {status})"
-            except BuildFailure as failure:
-                ending = failure.message.replace("The build", "it")
+    with runtime.open_sandbox([Mount(venv, VENV)], stop, _SECONDS) as sandbox:
+        sandbox.wait_until_ready()
+        try:
+            if status := sandbox.run(command, output.extend):
+                ending = f"it ended the interpreter (status {status})"
+        except BuildFailure as failure:
+            ending = failure.message.replace("The build", "it")
     return _read(output, outermost[0], ending)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Protocol
 
 from builder.events import Emit
-from builder.pipeline.delivery import Result
+from builder.pipeline.outputs import Result
 from builder.records.model import BuildWarning, Record, Wheel
 from builder.targets.definition import Target
 

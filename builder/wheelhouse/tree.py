@@ -16,15 +16,15 @@ from builder.errors import BuildFailure
 from builder.events import Emit, Event, Progress, Warned
 from builder.index.candidate import Candidate
 from builder.index.urls import url_of
-from builder.pipeline.release import expected_identity
-from builder.pipeline.workshop import Workshop
+from builder.pipeline.context import BuildContext
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolver import Resolved, resolve
+from builder.sources.sdist import expected_identity
 from builder.wheelhouse.builds import Build, Builds
-from builder.wheelhouse.foresight import Foresight
+from builder.wheelhouse.prediction import MetadataPredictor
+from builder.wheelhouse.published import PublishedWheelCheck
 from builder.wheelhouse.request import Request, label_of
-from builder.wheelhouse.vetting import Vetting
 
 # Beyond this many projects out of reach, it is the index that is down, and trying on is futile.
 _MOST_OUTAGES = 2
@@ -39,16 +39,21 @@ class Tree:
     """Builds that had ended when it turned out that the tree does without them."""
 
 
-class Grower:
+class TreeResolver:
     def __init__(
-        self, request: Request, shop: Workshop, builds: Builds, vetting: Vetting, emit: Emit
+        self,
+        request: Request,
+        ctx: BuildContext,
+        builds: Builds,
+        check: PublishedWheelCheck,
+        emit: Emit,
     ) -> None:
         self._request = request
-        self._shop = shop
+        self._ctx = ctx
         self._builds = builds
-        self._vetting = vetting
+        self._check = check
         self._emit = emit
-        self._foresight = Foresight(shop.finder)
+        self._predictor = MetadataPredictor(ctx.finder)
         self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
         self._constraints = [*request.constraints, *read_constraints(request.settings.constraint)]
         self._local = {
@@ -62,7 +67,7 @@ class Grower:
         self._doubts: list[Warned] = []
         self._is_stale = True
 
-    def grow(self) -> Tree:
+    def resolve(self) -> Tree:
         for build in self._local:
             self._builds.add(build)
         self._builds.start()
@@ -92,7 +97,7 @@ class Grower:
         self._emit(Progress("Building", sum(bool(b.result) for b in builds), len(builds)))
         for build in self._builds.advance():
             assert build.result
-            is_as_presumed = self._foresight.confirm(build.result.record)
+            is_as_presumed = self._predictor.confirm(build.result.record)
             self._is_stale |= build in self._local or not is_as_presumed
 
     def _resolve(self, so_far: list[Resolved]) -> list[Resolved]:
@@ -129,9 +134,9 @@ class Grower:
         self._doubts.clear()
         return resolve(
             [*pins, *self._roots],
-            finder=self._shop.finder,
+            finder=self._ctx.finder,
             build=self._build_at_once,
-            presume=self._foresight.presume,
+            presume=self._predictor.presume,
             constraints=self._constraints,
             installed=list(built.values()),
             provided=[*projects, *awaited],
@@ -140,7 +145,7 @@ class Grower:
             no_binary=settings.no_binary,
             hashes=self._request.hashes,
             require_hashes=settings.require_hashes,
-            reject=self._vetting.reject,
+            reject=self._check.reject,
         )
 
     def _listen(self, event: Event) -> None:
@@ -158,7 +163,7 @@ class Grower:
                 candidate = Candidate(
                     name=record.package, version=version, filename=wheel.name, url=url_of(wheel)
                 )
-                built[build] = Resolved(candidate, self._shop.cache.add_file(wheel))
+                built[build] = Resolved(candidate, self._ctx.cache.add_file(wheel))
         return built
 
     def _schedule(self, sdists: Iterable[Resolved]) -> None:
@@ -180,7 +185,7 @@ class Grower:
                 candidate,
                 f"{name}=={candidate.version}" if candidate.version_known else name,
                 self._request.hashes.get(name, ()),
-                named=any(canonicalize_name(root.name) == name for root in self._roots),
+                top_level=any(canonicalize_name(root.name) == name for root in self._roots),
                 size=size,
             )
             self._builds.add(build)
@@ -194,4 +199,4 @@ class Grower:
         if failure := build.result.record.failure:
             raise BuildFailure(failure.cause, failure.message)
         assert build.result.wheel
-        return self._shop.cache.add_file(build.result.wheel)
+        return self._ctx.cache.add_file(build.result.wheel)

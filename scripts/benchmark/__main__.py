@@ -15,7 +15,7 @@ from pathlib import Path
 
 import builder
 from builder.cache.store import Cache
-from builder.pipeline.workshop import open_workshop
+from builder.pipeline.context import open_context
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
 from scripts.benchmark import first_wheel, memory, report
@@ -73,20 +73,20 @@ def measure(arguments, results):
         # Beside the cache, so that all contenders use one file system.
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=cache.folder.parent)))
         ours, peers = Ours(cache.folder, folder), {}
-        shop = stack.enter_context(open_workshop(settings, target, cache))
+        ctx = stack.enter_context(open_context(settings, target))
         for name in ("pip", "uv", "native"):
             if name == "native" and name in parts:
-                native = stack.enter_context(open_workshop(settings, host_target(target), cache))
+                native = stack.enter_context(open_context(settings, host_target(target)))
                 peers[name] = Peer(native, "uv", folder / name)
             elif name in parts:
-                peers[name] = Peer(shop, name, folder / name)
+                peers[name] = Peer(ctx, name, folder / name)
         if "small" in parts:
             small_things(ours, results)
         for rounds in range(1, arguments.repeat + 1):
             for spec in arguments.specs:
                 race(spec, ours, peers, results, parts, rounds, arguments.once_over)
         if "first" in parts and not results.runs("first", "pip"):
-            first_wheel.measure(SMALLEST, ours, shop, results)
+            first_wheel.measure(SMALLEST, ours, ctx, results)
         if "memory" in parts and not results.runs("memory", "sdist"):
             memory.measure(SMALLEST, ours, results)
         for spec in arguments.specs if "emulated" in parts else ():

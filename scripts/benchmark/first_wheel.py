@@ -9,11 +9,14 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from builder.events import ignore
-from builder.pipeline.job import Job
+from builder.pipeline.attempt import run_attempt
+from builder.pipeline.package import make_plan, resolved_deps
 from builder.pipeline.tracker import open_tracker
+from builder.recipes.files import load_recipe
 from builder.sandbox.emulation import emulator_for
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
+from builder.sources.fetch import fetch_source
 from builder.targets import configure
 from builder.util.trees import make_folder
 from scripts.benchmark.peers import pip_wheel, run_or_exit
@@ -22,21 +25,21 @@ from scripts.benchmark.peers import pip_wheel, run_or_exit
 _IN_BOTH_ROOTS = ("MarkupSafe==3.0.2", "psutil==6.1.1", "llama-cpp-python==0.1.57")
 
 
-def measure(spec, ours, shop, results):
+def measure(spec, ours, ctx, results):
     with ours.with_empty_cache() as newcomer, results.timing("first", "builder"):
         record = newcomer.build(spec)
     root, output = ours.folder / "dpkg-root", make_folder(ours.folder / "dpkg-build")
     with results.timing("first", "mmdebstrap"):
-        _mmdebstrap(shop.target, root)
+        _mmdebstrap(ctx.target, root)
     configure.make_mount_points(root)
     (root / "etc/hosts").touch()
     mounts = [Mount(output, "/build", writable=True)]
-    view = guest_view(root, shop.target.platform, output, mounts=mounts, network=True)
+    view = guest_view(root, ctx.target.platform, output, mounts=mounts, network=True)
     with results.timing("first", "pip"):
-        run_or_exit(shop, view, pip_wheel(record["package"], record["version"]))
-    configure.add_own_files(root, shop.target.platform)
+        run_or_exit(ctx, view, pip_wheel(record["package"], record["version"]))
+    configure.add_own_files(root, ctx.target.platform)
     for each in _IN_BOTH_ROOTS:
-        results.add("first", "same", ours.build(each)["wheel"]["sha256"] == _in(root, each, shop))
+        results.add("first", "same", ours.build(each)["wheel"]["sha256"] == _in(root, each, ctx))
 
 
 def _mmdebstrap(target, root):
@@ -60,14 +63,12 @@ def _mmdebstrap(target, root):
         sys.exit("mmdebstrap failed.")
 
 
-def _in(root, spec, shop):
+def _in(root, spec, ctx):
     """The sha256 of what builder makes in that root, in place of its own."""
-    with open_tracker(shop.cache, shop.settings.max_depth, ignore) as tracker:
-        job = Job(shop, tracker, ignore)
-        release = job.fetch(Requirement(spec))
-        attempt = job.attempt(release, job.recipe(release))
-        prepared = attempt.setup.prepared
-        prepared = replace(prepared, root=replace(prepared.root, path=root))
-        attempt.setup = replace(attempt.setup, prepared=prepared)
-        with job.open_site(attempt.setup) as site:
-            return attempt.run(site).wheel.sha256
+    sdist = fetch_source(Requirement(spec), ctx.finder, ctx.cache, ctx.settings, ignore)
+    recipe = load_recipe(sdist, ctx.settings, ctx.target.name, top_level=True)
+    plan = make_plan(ctx, sdist, recipe, ignore)
+    plan = replace(plan, system=replace(plan.system, root=replace(plan.system.root, path=root)))
+    with open_tracker(ctx, ignore) as tracker:
+        deps = resolved_deps(ctx, plan, tracker, ignore)
+        return run_attempt(ctx, plan, deps, tracker, ignore).wheel.sha256

@@ -13,8 +13,8 @@ import zipfile
 import msgspec
 from packaging.specifiers import SpecifierSet
 
+from builder.environment.build import JOB_VARIABLES
 from builder.events import ignore
-from builder.pipeline.staging import JOB_VARIABLES
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
@@ -41,8 +41,8 @@ def pip_wheel(name, version):
     ]
 
 
-def run_or_exit(shop, view, argv):
-    status, lines = run_tool(shop.preparer.engine, view, argv, seconds=7200)
+def run_or_exit(ctx, view, argv):
+    status, lines = run_tool(ctx.preparer.engine, view, argv, seconds=7200)
     if status:
         sys.exit("\n".join([f"{' '.join(argv)} failed:", *lines[-20:]]))
 
@@ -50,14 +50,14 @@ def run_or_exit(shop, view, argv):
 class Peer:
     """pip or uv in a root, with a home folder that lasts, so that its cache stays warm."""
 
-    def __init__(self, shop, tool, folder):
-        self.shop, self.tool, self.folder = shop, tool, folder
+    def __init__(self, ctx, tool, folder):
+        self.ctx, self.tool, self.folder = ctx, tool, folder
         for name in ("programs", "build"):
             (folder / name).mkdir(parents=True)
         if tool == "uv":
-            file = next(shop.finder.candidates("uv", SpecifierSet()))
+            file = next(ctx.finder.candidates("uv", SpecifierSet()))
             with zipfile.ZipFile(
-                shop.finder.fetcher.download(file.url, hashes=file.hashes)
+                ctx.finder.fetcher.download(file.url, hashes=file.hashes)
             ) as wheel:
                 program = next(name for name in wheel.namelist() if name.endswith("/scripts/uv"))
                 (folder / "programs/uv").write_bytes(wheel.read(program))
@@ -65,10 +65,10 @@ class Peer:
 
     def prepare(self, record):
         """Gives a function that builds the record's package once."""
-        shop, name, source = self.shop, record["package"], record["source"]
+        ctx, name, source = self.ctx, record["package"], record["source"]
         apt, rust = record["recipe"].get("apt", ()), record["recipe"].get("rust", False)
-        root = shop.build_root([*apt, "python3-pip"], ignore, rust=rust).root
-        archive = shop.cache.file(source["sha256"])
+        root = ctx.preparer.build_root([*apt, "python3-pip"], ignore, rust=rust).root
+        archive = ctx.cache.file(source["sha256"])
         (self.folder / "programs" / source["filename"]).write_bytes(archive.read_bytes())
         mounts = [
             Mount(self.folder / "programs", "/.vendor"),
@@ -79,11 +79,11 @@ class Peer:
         if not (self.folder / "dist-packages").exists():
             subprocess.run(["cp", "-a", packages, self.folder], check=True)
             shown = "/usr/lib/python3/dist-packages"
-            shop.preparer.roots.compile_bytecode(
+            ctx.preparer.roots.compile_bytecode(
                 root, packages, shown, self.folder / "dist-packages"
             )
         mounts.append(Mount(self.folder / "dist-packages", "/usr/lib/python3/dist-packages"))
-        variables = dict.fromkeys(JOB_VARIABLES, str(shop.settings.job_count))
+        variables = dict.fromkeys(JOB_VARIABLES, str(ctx.settings.job_count))
         variables |= {"PYTHONDONTWRITEBYTECODE": "", "UV_LINK_MODE": "hardlink"}
         view = guest_view(
             root.path,
@@ -108,5 +108,5 @@ class Peer:
         if self.tool == "uv":  # Its cache gets the build requirements, as builder's has them.
             pins = [f"{pin['name']}=={pin['version']}" for pin in record["build_requirements"]]
             install = ["/.vendor/uv", "pip", "install", "--target", f"/tmp/{name}", *pins]
-            run_tool(shop.preparer.engine, view, install)
-        return lambda: run_or_exit(shop, view, argv)
+            run_tool(ctx.preparer.engine, view, install)
+        return lambda: run_or_exit(ctx, view, argv)

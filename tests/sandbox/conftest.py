@@ -4,9 +4,8 @@ from functools import partial
 
 import pytest
 
-from builder.cache.store import Cache
 from builder.events import ignore
-from builder.pipeline.workshop import open_workshop
+from builder.pipeline.context import open_context
 from builder.sandbox.engines import ENGINES
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
@@ -21,10 +20,9 @@ def target():
 @pytest.fixture(scope="session")
 def root(warm_cache, target):
     with (
-        Cache(warm_cache) as cache,
-        open_workshop(Settings(cache_dir=warm_cache), target, cache) as shop,
+        open_context(Settings(cache_dir=warm_cache), target) as ctx,
     ):
-        yield shop.build_root([], ignore).root
+        yield ctx.preparer.build_root([], ignore).root
 
 
 @pytest.fixture(scope="session", params=TESTED_ENGINES)

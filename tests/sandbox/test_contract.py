@@ -131,32 +131,13 @@ def test_no_process_outlives_its_command(box):
     assert not is_running(stray)
 
 
-def test_warm_forks_share_imports_and_nothing_else(new_box):
-    script = "import os, sys\nmodule = sys.modules['colorsys']\n"
-    script += "print(hasattr(module, 'seen'), 'SEEN' in os.environ, os.getcwd())\n"
-    script += "module.seen = os.environ['SEEN'] = '1'\nos.chdir('/usr')\nsys.exit(5)\n"
+def test_a_sandbox_starts_clean_and_commands_share_only_files(new_box):
     with new_box() as box:
         assert box.sh("find /tmp /var/tmp /dev/shm ~ -mindepth 1") == []
-        (box.build / "script.py").write_text(script)
-        box.sandbox.warm("colorsys", "/build/script.py", "/build", print)
+        script = 'echo "${SEEN-unset} $PWD"; touch /tmp/$$; export SEEN=1; cd /usr; exit 5'
         for _ in range(2):
-            assert box.run("/build/script.py", forked=True) == (5, ["False False /"])
-        box.sandbox.warm("no_such_module", "/build/script.py", "/build", print)
-        assert box.run("/build/script.py", forked=True)[1][-1] == "KeyError: 'colorsys'"
-
-
-def test_a_later_fork_inherits_only_the_standard_library_from_an_earlier_one(new_box):
-    names = ("colorsys", "own", "sched", "wave")
-    script = f"import re, sys\nprint([name for name in {names} if name in sys.modules])\n"
-    script += "print(any('pattern' in key for key in re._cache))\n"
-    script += f"sys.path.insert(0, '/build')\nre.compile('pattern')\nimport {', '.join(names)}\n"
-    with new_box() as box:
-        # The project's own `sched` hides the standard one, and must go on doing so.
-        for name, text in {"script": script, "own": "", "sched": ""}.items():
-            (box.build / f"{name}.py").write_text(text)
-        box.sandbox.warm(None, "/build/script.py", "/build", print)
-        assert box.run("/build/script.py", forked=True, followed=True) == (0, ["[]", "False"])
-        assert box.run("/build/script.py", forked=True) == (0, ["['colorsys', 'wave']", "True"])
+            assert box.run("sh", "-c", script) == (5, ["unset /"])
+        assert len(box.sh("ls /tmp")) == 2
 
 
 def test_the_network_can_be_allowed(new_box, listener):

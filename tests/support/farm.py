@@ -26,7 +26,7 @@ from builder.farm.queue import Turn
 from builder.farm.releases import Release
 from builder.farm.schema import State, jobs, releases
 from builder.farm.work.attempt import Pipeline, Runner
-from builder.farm.work.turns import Turns
+from builder.farm.work.turns import BuildLocks
 from builder.settings import DEFAULT_TARGET, Settings
 from tests.support import standin
 from tests.support.servers import wait_for
@@ -178,7 +178,7 @@ class Farm:
         pipeline = Pipeline(build, standin.verify, standin.inputs_key)
         settings = Settings(cache_dir=self.folder / "cache", timeout=timeout)
         runner = Runner(settings, self.store, None, pipeline)
-        return Turns(self.ledger, runner, self.config, worker, f"{worker}/0", lambda: False)
+        return BuildLocks(self.ledger, runner, self.config, worker, f"{worker}/0", lambda: False)
 
     def queued_turns(self, project):
         query = sa.select(jobs.c.id, jobs.c.turn).join(releases).order_by(jobs.c.id)

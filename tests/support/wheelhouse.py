@@ -6,8 +6,8 @@ from pathlib import Path
 import pip
 
 from builder.cache.store import Cache
-from builder.pipeline.environment import PYTHON, Environment
-from builder.pipeline.workshop import open_workshop
+from builder.environment.venv import PYTHON, Venv
+from builder.pipeline.context import open_context
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
@@ -21,11 +21,11 @@ def install_and_run(cache_dir, wheelhouse, apt, pip_arguments, code):
     settings = Settings(cache_dir=cache_dir)
     with (
         Cache(cache_dir) as cache,
-        open_workshop(settings, load_target(DEFAULT_TARGET), cache) as shop,
+        open_context(settings, load_target(DEFAULT_TARGET)) as ctx,
         cache.scratch("board") as folder,
     ):
-        root = shop.runtime_root(apt)
-        Environment(folder / "venv", root, shop.preparer.roots, settings)
+        root = ctx.preparer.runtime_root(apt)
+        Venv(folder / "venv", root, ctx.preparer.roots, settings)
         shutil.copytree(Path(pip.__file__).parent, folder / "tools/pip")
         mounts = [
             Mount(folder / "venv", VENV, writable=True),
@@ -35,4 +35,4 @@ def install_and_run(cache_dir, wheelhouse, apt, pip_arguments, code):
         install = f"PYTHONPATH={VENDOR} {PYTHON} -m pip install --no-compile --no-index"
         script = f'cd {BUILD} && {install} {pip_arguments} && {PYTHON} -c "$0"'
         spec = guest_view(root.path, root.platform, folder, mounts=mounts)
-        return run_tool(shop.preparer.engine, spec, ["sh", "-c", script, code])
+        return run_tool(ctx.preparer.engine, spec, ["sh", "-c", script, code])

@@ -4,10 +4,9 @@ import shutil
 import pytest
 from packaging.tags import Tag
 
-from builder.cache.store import Cache
 from builder.errors import UsageError
 from builder.events import ignore
-from builder.pipeline.workshop import open_workshop
+from builder.pipeline.context import open_context
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets import hostspeed
 from builder.targets.definition import all_targets, load_target
@@ -16,12 +15,11 @@ from builder.util.userfiles import shipped_dir
 
 
 @pytest.fixture
-def shop(warm_cache):
+def ctx(warm_cache):
     with (
-        Cache(warm_cache) as cache,
-        open_workshop(Settings(cache_dir=warm_cache), load_target(DEFAULT_TARGET), cache) as shop,
+        open_context(Settings(cache_dir=warm_cache), load_target(DEFAULT_TARGET)) as ctx,
     ):
-        yield shop
+        yield ctx
 
 
 def test_the_shipped_targets():
@@ -53,36 +51,36 @@ def test_a_misspelt_key_names_the_file_and_the_correction(tmp_path):
     assert caught.value.hint == "Did you mean glibc?"
 
 
-def test_a_root_has_what_dpkg_would_have_configured(shop):
-    root = shop.build_root([], ignore).root.path
+def test_a_root_has_what_dpkg_would_have_configured(ctx):
+    root = ctx.preparer.build_root([], ignore).root.path
     for path in ("/bin/sh", "/usr/bin/cc", "/usr/bin/c++", "/usr/bin/awk", "/usr/bin/which"):
         assert resolve_inside(root, path).is_file()
     assert b"libz.so.1" in (root / "etc/ld.so.cache").read_bytes()
     assert (root / "usr/lib/python3.11/__pycache__/os.cpython-311.pyc").is_file()
 
 
-def test_a_cross_compiler_that_differs_is_not_used(shop, tmp_path, monkeypatch):
+def test_a_cross_compiler_that_differs_is_not_used(ctx, tmp_path, monkeypatch):
     for shim in hostspeed._SHIMS.iterdir():
         text = shim.read_text().replace('"${includes[@]}" "$@"', '"${includes[@]}" "$@" -O1')
         (tmp_path / shim.name).write_text(text)
     monkeypatch.setattr(hostspeed, "_SHIMS", tmp_path)
     events = []
 
-    speed = shop.build_root([], events.append).speed
+    speed = ctx.preparer.build_root([], events.append).speed
 
-    assert {*speed.tools} - {"ld"} == ({"as"} if shop.preparer.engine.emulated else set())
+    assert {*speed.tools} - {"ld"} == ({"as"} if ctx.preparer.engine.emulated else set())
     warned = [event for event in events if "c.o" in getattr(event, "message", "")]
-    assert len(warned) == shop.preparer.engine.emulated
+    assert len(warned) == ctx.preparer.engine.emulated
 
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="other hosts have other tools")
 @pytest.mark.parametrize("works", [True, False], ids=["usual", "with no 32-bit mode"])
-def test_the_linker_runs_at_host_speed_if_it_can(shop, tmp_path, monkeypatch, works):
+def test_the_linker_runs_at_host_speed_if_it_can(ctx, tmp_path, monkeypatch, works):
     if not works:
         shutil.copytree(hostspeed._SHIMS, tmp_path, dirs_exist_ok=True)
         (tmp_path / "linker.sh").write_text("#!/.hs/bin/bash\nexit 126\n")
         monkeypatch.setattr(hostspeed, "_SHIMS", tmp_path)
-    speed = shop.build_root([], ignore).speed
+    speed = ctx.preparer.build_root([], ignore).speed
     assert (speed.tools, speed.caveat) == (("cc1", "cc1plus", "lto1", "as", *["ld"] * works), "")
 
 
@@ -116,6 +114,6 @@ def test_packages_cannot_link_each_other_out_of_a_root(tmp_path):
         ("prose", "no-such-thing", None),
     ],
 )
-def test_the_best_provider_in_the_real_contents_index(shop, kind, name, package):
-    providers = shop.contents().providers(kind, name)
+def test_the_best_provider_in_the_real_contents_index(ctx, kind, name, package):
+    providers = ctx.preparer.contents().providers(kind, name)
     assert (providers[0].package if providers else None) == package

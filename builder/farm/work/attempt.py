@@ -15,8 +15,8 @@ from builder.farm.database import Row
 from builder.farm.publish import StoredWheel, store_wheel
 from builder.farm.schema import Outcome
 from builder.farm.store import Shelf, Store
-from builder.pipeline import api
-from builder.pipeline.verification import Verification
+from builder.pipeline import build as api
+from builder.pipeline.verify import Verification
 from builder.settings import Settings
 from builder.util.text import printable, without_credentials
 

@@ -15,7 +15,7 @@ def tell(*fields: str) -> None:
 def main(arguments: list[str]) -> None:
     split = arguments.index("--")
     outermost, inner = arguments[:split], arguments[split + 1 :]
-    del sys.argv[1:]
+    del sys.argv[1:], sys.path[0]  # A distribution may have modules named like ours.
     failed: tuple[str, ...] = ()
     for name in outermost + inner:
         if name.startswith(failed):

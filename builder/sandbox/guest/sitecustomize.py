@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 
 class _Builtin:
-    """Like a built-in function, and unlike ours, it stays unbound when a class stores it."""
+    """Wraps a function so that, like a built-in one, it stays unbound when a class stores it."""
 
     def __init__(self, function: Any) -> None:
         self.function = function
@@ -56,9 +56,11 @@ def uname() -> os.uname_result:
 
 
 class _TemporaryNames:
-    """Build folders end up in debug information, so their names must not be random."""
+    """Gives the same names on each run, since build folders end up in debug information."""
 
-    count = 0
+    count = forks = 0
+    lineage: tuple[int, ...] = ()
+    """Which fork of which fork this process is. Empty for one that was started afresh."""
 
     def __iter__(self) -> Iterator[str]:
         return self
@@ -67,15 +69,38 @@ class _TemporaryNames:
         from binascii import crc32
 
         self.count += 1
-        return f"{crc32(ascii((getattr(sys, 'argv', ()), self.count)).encode()):08x}"
+        # multiprocessing starts some workers afresh, with their parent's arguments.
+        workers = sys.modules.get("multiprocessing.process")
+        who = self.lineage or (workers and workers.current_process()._identity)
+        facts = (getattr(sys, "argv", ()), self.count, *(who or ()))
+        return f"{crc32(ascii(facts).encode()):08x}"
+
+    def before_fork(self) -> None:
+        self.forks += 1
+
+    def after_fork(self) -> None:
+        self.lineage, self.forks = (*self.lineage, self.forks), 0
+
+
+_names = _TemporaryNames()
 
 
 def _fix_temporary_names(tempfile: Any) -> None:
-    tempfile._name_sequence = _TemporaryNames()
+    exists = tempfile._exists
+
+    def is_taken(path: Any) -> bool:
+        # mktemp makes no file, so two runs of one command line would both find a name free.
+        try:
+            os.mkdir(f"/dev/shm/.mktemp-{hash(path):x}")
+        except OSError as error:
+            return isinstance(error, FileExistsError) or bool(exists(path))
+        return bool(exists(path))
+
+    tempfile._name_sequence, tempfile._exists = _names, is_taken
 
 
 def _name_failed_urls(request: Any) -> None:
-    """urllib's errors leave the URL out, and it is what the user needs to know."""
+    """Print the URL that could not be opened, which urllib's errors leave out."""
     do_open = request.AbstractHTTPHandler.do_open
 
     def do_open_and_tell(self: Any, connection: Any, wanted: Any, **options: Any) -> Any:
@@ -115,4 +140,5 @@ class _AfterImport:
 if __name__ == "sitecustomize":
     vars(os).update(listdir=_Builtin(listdir), scandir=scandir, uname=_Builtin(uname))
     os.supports_fd.update((os.listdir, os.scandir))
+    os.register_at_fork(before=_names.before_fork, after_in_child=_names.after_fork)
     sys.meta_path.insert(0, _AfterImport())

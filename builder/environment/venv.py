@@ -1,0 +1,111 @@
+"""A build's virtual environment. The host fills it, and the guest can only read it."""
+
+import os
+import zipfile
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.cache.store import digest
+from builder.errors import BuildFailure, Cause
+from builder.events import Emit, Installed, Installing, ScriptsInstalled
+from builder.records.model import BuildRequirement
+from builder.settings import Settings
+from builder.sources.unpack import EARLIEST
+from builder.targets.configure import VENV
+from builder.targets.roots import Root, Roots
+from builder.util.files import walk
+from builder.util.trees import link_tree, make_folder, put_file
+from builder.wheels.archive import open_wheel
+
+PYTHON = f"{VENV}/bin/python"
+
+
+@dataclass(frozen=True)
+class PinnedWheel:
+    """A wheel in the cache, and what a record says of it."""
+
+    pin: BuildRequirement
+    wheel: Path
+
+
+class Venv:
+    """A virtual environment in `folder`, which a guest sees at VENV."""
+
+    def __init__(self, folder: Path, root: Root, roots: Roots, settings: Settings) -> None:
+        self.folder = folder
+        self._root = root
+        self._roots = roots
+        self._settings = settings
+        python = root.python.name
+        self._site_packages = f"lib/{python}/site-packages"
+        make_folder(folder / self._site_packages)
+        make_folder(folder / "bin")
+        for name in ("python", "python3", python):
+            (folder / "bin" / name).symlink_to(root.python.path)
+        configuration = "home = /usr/bin\ninclude-system-site-packages = false\nversion = {}\n"
+        put_file(folder, "pyvenv.cfg", configuration.format(root.platform.python))
+
+    def install(self, wheels: Sequence[PinnedWheel], emit: Emit) -> None:
+        if not wheels:
+            return
+        emit(Installing(tuple(wheel.pin.name for wheel in wheels)))
+        with ThreadPoolExecutor(self._settings.job_count) as pool:
+            for tree in pool.map(self._installed, wheels):
+                files = link_tree(tree, self.folder)
+                scripts = tuple(name[len("/bin/") :] for name in files if name.startswith("/bin/"))
+                if not self._roots.engine.isolated:
+                    self._repoint(scripts)
+                emit(ScriptsInstalled(f"{VENV}/bin", scripts))
+        emit(Installed(tuple((wheel.pin.name, wheel.pin.version) for wheel in wheels)))
+
+    def _repoint(self, scripts: Sequence[str]) -> None:
+        """Point scripts at the real folder, since without a sandbox it is not at VENV."""
+        for name in scripts:
+            old, text = f"#!{PYTHON}".encode(), (self.folder / "bin" / name).read_bytes()
+            if text.startswith(old):
+                new = os.fsencode(f"#!{self.folder}/bin/python")
+                put_file(self.folder, f"bin/{name}", new + text.removeprefix(old), 0o755)
+
+    def _installed(self, wheel: PinnedWheel) -> Path:
+        """Return a tree with one wheel installed and compiled, made once for all builds."""
+
+        def make(folder: Path) -> None:
+            self._unpack(wheel, folder)
+            modules = make_folder(folder / self._site_packages)
+            with self._roots.cache.scratch("bytecode") as bytecode:
+                installed_at = f"{VENV}/{self._site_packages}"
+                self._roots.compile_bytecode(self._root, modules, installed_at, bytecode)
+                link_tree(bytecode, modules)
+            for entry in walk(folder):
+                executable = entry.is_dir() or entry.stat().st_mode & 0o111
+                os.chmod(entry.path, 0o755 if executable else 0o644)
+                os.utime(entry.path, (EARLIEST, EARLIEST))
+
+        key = digest(wheel.pin.sha256, self._site_packages)
+        return self._roots.cache.tree("installed", key, make)
+
+    def _unpack(self, wheel: PinnedWheel, folder: Path) -> None:
+        import installer
+        from installer.destinations import SchemeDictionaryDestination
+        from installer.sources import WheelFile
+
+        with open_wheel(wheel.wheel, wheel.pin.filename, self._settings) as checked:
+            headers = f"include/site/python{self._root.platform.python_series}/{checked.name}"
+        places = {"purelib": self._site_packages, "platlib": self._site_packages}
+        places |= {"scripts": "bin", "headers": headers, "data": ""}
+        scheme = {name: str(folder / place) for name, place in places.items()}
+        destination = SchemeDictionaryDestination(scheme, PYTHON, "posix", overwrite_existing=True)
+        try:
+            with zipfile.ZipFile(wheel.wheel) as archive:
+                archive.filename = wheel.pin.filename
+                installer.install(WheelFile(archive), destination, {"INSTALLER": b"builder\n"})
+        except OSError:
+            raise
+        except Exception as error:  # installer's errors have no common root
+            raise BuildFailure(
+                Cause.BAD_WHEEL,
+                f"The build requirement {wheel.pin.filename} cannot be installed: {error!s:.300}",
+                hint="Choose another version of it with --build-constraint.",
+            ) from None

@@ -1,0 +1,100 @@
+"""What all builds for one target share within a run."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from builder.cache.store import Cache
+from builder.errors import UsageError
+from builder.pipeline.results import Results, SharedWheels
+from builder.settings import Settings
+from builder.targets.definition import Target, all_targets, load_target
+
+if TYPE_CHECKING:
+    from builder.index.fetcher import Fetcher
+    from builder.index.finder import Finder
+    from builder.targets.prepared import Preparer
+
+
+@dataclass(frozen=True)
+class BuildContext:
+    """Holds the cache, index client and roots that one target's builds share. Thread-safe.
+
+    A copy with other `settings` shares them too, so it must name the same indexes and engine.
+    """
+
+    settings: Settings
+    target: Target
+    cache: Cache
+    cancel: threading.Event | None
+    shared: SharedWheels | None
+    _clients: "_Clients"
+
+    @property
+    def results(self) -> Results:
+        return Results(self.cache, self.settings, self.target, self.shared)
+
+    @property
+    def fetcher(self) -> "Fetcher":
+        with self._clients.lock:
+            return self._clients.fetcher
+
+    @property
+    def finder(self) -> "Finder":
+        with self._clients.lock:
+            return self._clients.finder
+
+    @property
+    def preparer(self) -> "Preparer":
+        with self._clients.lock:
+            return self._clients.preparer
+
+
+@contextmanager
+def open_context(
+    settings: Settings,
+    target: Target | None = None,
+    *,
+    cancel: threading.Event | None = None,
+    shared: SharedWheels | None = None,
+) -> Iterator[BuildContext]:
+    """Open the cache for builds for `target`, or for the first one that `settings` names."""
+    if not (target or settings.target):
+        raise UsageError("No target is set.", hint="Name one with --target.")
+    target = target or load_target(settings.target[0])
+    with Cache(settings.cache_dir) as cache, ExitStack() as exits:
+        clients = _Clients(settings, target, cache, exits)
+        yield BuildContext(settings, target, cache, cancel, shared, clients)
+
+
+class _Clients:
+    """Imports and makes each client on first use, since a repeated request needs none."""
+
+    def __init__(self, settings: Settings, target: Target, cache: Cache, exits: ExitStack) -> None:
+        self.lock = threading.Lock()
+        self._settings = settings
+        self._target = target
+        self._cache = cache
+        self._exits = exits
+
+    @cached_property
+    def fetcher(self) -> "Fetcher":
+        from builder.index.fetcher import Fetcher
+
+        return self._exits.enter_context(Fetcher(self._settings, self._cache))
+
+    @cached_property
+    def finder(self) -> "Finder":
+        from builder.index.finder import Finder
+
+        others = {other.name: other.platform for other in all_targets()}
+        return Finder(self.fetcher, self._settings, self._target.platform, others)
+
+    @cached_property
+    def preparer(self) -> "Preparer":
+        from builder.targets.prepared import Preparer
+
+        return Preparer(self._cache, self.fetcher, self._settings, self._target)

@@ -1,0 +1,36 @@
+"""What is done to a wheel after the backend has written it."""
+
+from packaging.version import Version
+
+from builder.cache.store import Cache
+from builder.environment.build import BuildEnvironment
+from builder.environment.plan import EPOCH
+from builder.errors import Cause
+from builder.pipeline.identity import check_identity
+from builder.records.model import Wheel
+from builder.settings import Settings
+from builder.sources.unpack import EARLIEST
+from builder.util.files import open_untrusted
+from builder.wheels.archive import check_tags, open_wheel
+from builder.wheels.rewrite import rewrite
+
+
+def canonicalize_wheel(
+    env: BuildEnvironment, filename: str, cache: Cache, settings: Settings
+) -> tuple[str, Version, Wheel]:
+    """Check the backend's wheel and store it with fixed order, times and modes.
+
+    Return the project's name and version, as the wheel gives them, and the stored wheel.
+    """
+    canonical, epoch = env.folder / "canonical.whl", env.variables.get(EPOCH, "")
+    limit, cause = settings.max_wheel_size, Cause.BAD_WHEEL
+    with (
+        open_untrusted(env.folder / "build", f"dist/{filename}", limit=limit, cause=cause) as file,
+        open_wheel(file, filename, settings) as wheel,
+    ):
+        name, version = check_identity(wheel.metadata, env.plan)
+        check_tags(wheel, env.plan.system.root.platform)
+        members = rewrite(wheel, canonical, timestamp=int(epoch) if epoch.isdecimal() else EARLIEST)
+    path = cache.add_file(canonical, move=True)
+    size = path.stat().st_size
+    return name, version, Wheel(filename=filename, size=size, sha256=path.name, members=members)

@@ -1,0 +1,174 @@
+"""Decides what the next attempt at a build is, from how the last ones went."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import msgspec
+
+from builder.errors import BuildFailure, Cause
+from builder.events import Emit, Repairing, RepairTakenBack
+from builder.pipeline.attempt import Attempt
+from builder.pipeline.context import BuildContext
+from builder.pipeline.history import History, LastFailure
+from builder.recipes.diagnosis import Diagnosis
+from builder.recipes.repairs import Situation, explain_failure, propose_repairs
+from builder.records.model import Repair, with_repairs
+from builder.records.recipe import Recipe
+from builder.sources.sdist import Sdist
+from builder.targets.configure import owners
+from builder.targets.contents import Contents
+from builder.targets.locks import RUST_COMPILERS
+
+_MOST_ATTEMPTS = 16
+_MOST_FRUITLESS = 4
+_VAGUE_CATEGORIES = ("old-tools", "unrecognised", "module")
+_LATER_CAUSES = (Cause.LIMIT, Cause.BAD_WHEEL, Cause.IDENTITY_MISMATCH, Cause.REQUIRES_PYTHON)
+# Repairs that change the build requirements, which can bring such failures of their own.
+_GUESSES = ("older-tools", "build-requirement")
+
+
+@dataclass(frozen=True)
+class _Proposal:
+    finding: Diagnosis
+    repair: Repair
+    position: int
+    """Where it stands in the list of repairs."""
+
+
+class RepairSearch:
+    """Tries one repair at a time on top of the best attempt, and takes back those that fail."""
+
+    def __init__(self, ctx: BuildContext, sdist: Sdist, recipe: Recipe, emit: Emit) -> None:
+        self.repairs: list[Repair] = []
+        self._ctx = ctx
+        self._sdist = sdist
+        self._emit = emit
+        self._history = History(ctx, sdist, recipe)
+        self._attempts = 0
+        self._best: Attempt | None = None
+        self._proposals: Iterator[_Proposal] = iter(())
+        self._trying: _Proposal | None = None
+        self._cleared: list[Diagnosis] = []
+        for repair in self._history.repairs():
+            self._announce(repair)
+        self._next: Recipe | None = with_repairs(recipe, self.repairs)
+
+    def next_recipe(self) -> Recipe | None:
+        """Return the recipe for the next attempt, or None when there is nothing left to try."""
+        recipe, self._next = self._next, None
+        if recipe is None and self._best and (proposal := next(self._proposals, None)):
+            self._trying = proposal
+            self._announce(proposal.repair)
+            return self._best.recipe | proposal.repair.recipe
+        return recipe
+
+    def add(self, attempt: Attempt) -> None:
+        """Take in how the attempt with the last recipe went."""
+        self._attempts += 1
+        if needs := attempt.needs:
+            self._next = needs.added_to(attempt.recipe)
+            if needs.repair:
+                self._announce(needs.repair)
+        elif (
+            self._best and self._trying and not self._is_progress(self._best, attempt, self._trying)
+        ):
+            self._take_back(self._trying)
+        else:
+            self._best, self._proposals = attempt, self._propose(attempt)
+
+    def finish(self) -> Attempt:
+        """Return the attempt that came furthest, with its wheel or its failure, and note it."""
+        best = self._best
+        assert best
+        if best.wheel:
+            self._history.note_success(self.repairs)
+            return best
+        failure = best.failure or self._explain(best).failure()
+        mended = with_repairs(Recipe(), self.repairs)
+        note = LastFailure(best.failed_hook, failure.message, failure.lines, mended)
+        self._history.note_failure(note)
+        return replace(best, failure=failure)
+
+    def _propose(self, attempt: Attempt) -> Iterator[_Proposal]:
+        if self._ctx.settings.no_repair or not (attempt.findings and attempt.plan):
+            return
+        tried: list[Recipe] = []
+        for finding, repair in propose_repairs(self._situation(attempt)):
+            retried = repair.kind == "retry" and any(r.kind == "retry" for r in self.repairs)
+            if self._attempts >= _MOST_ATTEMPTS or len(tried) >= _MOST_FRUITLESS or retried:
+                return
+            if repair.recipe not in tried:
+                tried.append(repair.recipe)
+                yield _Proposal(finding, repair, len(self.repairs))
+
+    def _announce(self, repair: Repair) -> None:
+        self.repairs.append(repair)
+        self._emit(Repairing(repair.problem, repair.remedy))
+
+    def _take_back(self, proposal: _Proposal) -> None:
+        self._cleared.append(proposal.finding)
+        self._emit(RepairTakenBack(proposal.repair.remedy))
+        self.repairs[proposal.position :] = [
+            msgspec.structs.replace(each, kept=False) for each in self.repairs[proposal.position :]
+        ]
+
+    def _is_progress(self, before: Attempt, after: Attempt, proposal: _Proposal) -> bool:
+        if after.failure and not after.findings and not before.wheel:
+            return self._outranks(after.failure.cause, proposal.repair)
+        if bool(before.wheel) != bool(after.wheel):
+            return bool(after.wheel)
+        if _key(proposal.finding) in map(_key, after.findings):
+            return False
+        if after.wheel:
+            return True
+        was, now = (next(f for f in each.findings if not f.quiet) for each in (before, after))
+        if proposal.repair.kind == "older-tools":
+            # Old tools fail in ways of their own. Only a failure that is understood is a step on.
+            return _key(now) != _key(was) and now.category not in _VAGUE_CATEGORIES
+        return _key(now) != _key(was)
+
+    def _outranks(self, cause: Cause, repair: Repair) -> bool:
+        """Say whether a failure that the host saw after a repair is the one that the user needs."""
+        by_hand = cause is Cause.MISSING_SYSTEM_PACKAGE and self._ctx.settings.engine == "none"
+        got_further = cause in _LATER_CAUSES and repair.kind not in _GUESSES
+        return cause.transient or cause is Cause.TIMEOUT or by_hand or got_further
+
+    def _situation(self, attempt: Attempt) -> Situation:
+        assert attempt.plan
+        return Situation(
+            sdist=self._sdist,
+            recipe=attempt.recipe,
+            root=attempt.plan.system.root,
+            requirements=attempt.build_requires,
+            findings=attempt.findings,
+            contents=lambda: self._contents,
+        )
+
+    @cached_property
+    def _contents(self) -> Contents | None:
+        try:
+            return self._ctx.preparer.contents()
+        except BuildFailure as failure:
+            if failure.cause is not Cause.INDEX_UNAVAILABLE:
+                raise
+            return None
+
+    def _explain(self, attempt: Attempt) -> Diagnosis:
+        situation = self._situation(attempt)
+        finding = explain_failure(situation, self._cleared)
+        if not finding.category.startswith("newer-"):
+            return finding
+        packages = {
+            "newer-rust": RUST_COMPILERS,
+            "newer-package": [finding.subject],
+            "newer-library": list(owners(situation.root.path, [f"{finding.subject}.pc"]).values()),
+        }[finding.category]
+        hint = "No target has a new enough one. Try an older release."
+        if targets := self._ctx.preparer.targets_with_newer(packages, finding.version):
+            hint = f"Build with --target {' or '.join(targets)}, which has it."
+        return replace(finding, hint=hint)
+
+
+def _key(finding: Diagnosis) -> tuple[str, str]:
+    return finding.rule, finding.subject or finding.message

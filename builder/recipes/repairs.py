@@ -1,0 +1,211 @@
+"""BuildLocks a diagnosis into changes that may mend it. None opens the network or edits code."""
+
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime, timedelta
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import canonicalize_name
+
+from builder.errors import Cause
+from builder.recipes.diagnosis import Diagnosis
+from builder.records.model import BuildRequirement, Repair
+from builder.records.recipe import Recipe
+from builder.sources.sdist import Sdist
+from builder.targets.contents import Contents, Provider
+from builder.targets.roots import Root
+
+SYSTEM_CATEGORIES = ("header", "library", "soname", "pkg-config", "cmake", "program", "prose")
+
+_RASPBERRY_PI = (
+    "Hardware\t: BCM2835\nRevision\t: a02082\nModel\t\t: Raspberry Pi 3 Model B Rev 1.2\n"
+)
+_ALTERNATIVES = 2
+_LIST_SEPARATOR = re.compile(r",? and |, ")
+_GOES_STALE_AFTER = timedelta(days=90)
+# Build requirements that cannot be why C fails to compile.
+_PACKAGING_TOOLS = {"packaging", "setuptools", "wheel"}
+# Imports that build scripts are known for, where the distribution has another name.
+_DISTRIBUTIONS = {
+    "dateutil": "python-dateutil",
+    "git": "GitPython",
+    "google": "protobuf",
+    "PIL": "pillow",
+    "serial": "pyserial",
+    "skbuild": "scikit-build",
+    "usb": "pyusb",
+    "yaml": "PyYAML",
+}
+# Whatever has one of these names on an index is not what a build script meant.
+_NOT_ON_AN_INDEX = re.compile(
+    r"_.*|imp|distutils|ConfigParser|StringIO|cStringIO|urllib2|urlparse|commands|exceptions"
+    r"|versioneer|version|setup\w*(?<!_scm)(?<!_rust)|ez_setup|distribute_setup|build\w*|utils?|src"
+)
+
+
+@dataclass(frozen=True)
+class Situation:
+    """The attempt that is to be mended."""
+
+    sdist: Sdist
+    recipe: Recipe
+    root: Root
+    requirements: Sequence[BuildRequirement]
+    findings: Sequence[Diagnosis]
+    contents: Callable[[], Contents | None]
+    """Opens the target's index of files, which is large, if it can be had."""
+
+
+def propose_repairs(situation: Situation) -> Iterator[tuple[Diagnosis, Repair]]:
+    """Yield repairs to try, most promising first, each with the finding that it answers."""
+    main = next(finding for finding in situation.findings if not finding.quiet)
+    for finding in situation.findings:
+        if finding.quiet and main.cause is not Cause.NETWORK:
+            continue
+        for kind, remedy, recipe in _remedies(finding, main, situation):
+            if situation.recipe | recipe != situation.recipe or kind == "retry":
+                yield (
+                    finding,
+                    Repair(kind=kind, problem=finding.message, remedy=remedy, recipe=recipe),
+                )
+        if finding.cause in (Cause.HOST, Cause.OUT_OF_MEMORY, Cause.LIMIT):
+            return
+
+
+def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagnosis:
+    """Return the finding to report, given those that were mended to no avail."""
+    ruled_out = {(finding.rule, finding.subject) for finding in cleared}
+    finding = next(
+        finding
+        for finding in situation.findings
+        if not finding.quiet
+        and not (
+            finding.category in SYSTEM_CATEGORIES and (finding.rule, finding.subject) in ruled_out
+        )
+    )
+    if finding.category not in SYSTEM_CATEGORIES:
+        return finding
+    for _, _, recipe in _system_packages(finding, situation):
+        return replace(finding, hint=f"Pass --apt {' --apt '.join(recipe.apt)}.")
+    if finding.category == "prose":  # A guess that Debian does not bear out.
+        return explain_failure(situation, [*cleared, finding])
+    if situation.contents() is None:
+        return replace(finding, hint="Add the Debian package that has it, with --apt NAME.")
+    message = f"{finding.message} No package that the target lacks has it."
+    hint = "Try another release or another --target, or look around with `builder shell`."
+    # A header that Debian does not have is nearly always the package's or Python's own.
+    cause = Cause.BUILD_ERROR if finding.category == "header" else finding.cause
+    return replace(finding, cause=cause, message=message, hint=hint)
+
+
+def _remedies(
+    finding: Diagnosis, main: Diagnosis, situation: Situation
+) -> Iterator[tuple[str, str, Recipe]]:
+    match finding.category:
+        case category if category in SYSTEM_CATEGORIES:
+            yield from _system_packages(finding, situation)
+        case "crash":
+            yield "retry", "the same inputs once more", Recipe()
+        case "board":
+            yield "board", "a Raspberry Pi in /proc/cpuinfo", Recipe(cpuinfo=_RASPBERRY_PI)
+        case "memory":
+            yield "one-job", "one job", Recipe(jobs=1)
+        case "c-flag":
+            yield "compiler-flag", finding.flag, Recipe(c_flags=(finding.flag,))
+        case "link-flag":
+            yield "compiler-flag", finding.flag, Recipe(link_flags=(finding.flag,))
+        case "requirement" | "module":
+            if wanted := _requirement_for(finding, situation):
+                yield "build-requirement", wanted, Recipe(build_requires=(wanted,))
+            elif finding is main:
+                yield from _older_tools(situation)
+        case "old-tools":
+            yield from _older_tools(situation)
+            if finding.rule == "missing-pkg-resources":
+                limit = "setuptools<81"
+                yield (
+                    "older-tools",
+                    limit,
+                    Recipe(build_constraints=(limit,), build_requires=(limit,)),
+                )
+        case "unrecognised" if finding is main:
+            yield from _older_tools(situation)
+        case "compiler" if finding is main:
+            if {pin.name for pin in situation.requirements} - _PACKAGING_TOOLS:
+                yield from _older_tools(situation)
+
+
+def _system_packages(finding: Diagnosis, situation: Situation) -> Iterator[tuple[str, str, Recipe]]:
+    if len(names := _LIST_SEPARATOR.split(finding.subject)) > 1:
+        # A build that names several at once says the same until it has them all.
+        each = (_missing_providers(replace(finding, subject=n), situation) for n in names)
+        if packages := tuple(providers[0].package for providers in each if providers):
+            yield (
+                "system-package",
+                f"the Debian packages {', '.join(packages)}",
+                Recipe(apt=packages),
+            )
+        return
+    for provider in _missing_providers(finding, situation)[:_ALTERNATIVES]:
+        recipe = Recipe(apt=(provider.package,))
+        remedy = f"the Debian package {provider.package}"
+        yield "system-package", remedy, recipe
+        if provider.detour:
+            known = situation.recipe.environment.get("CPATH")
+            path = {"CPATH": ":".join(filter(None, (known, provider.detour)))}
+            remedy = f"{remedy} and {provider.detour} on the include path"
+            yield "system-package", remedy, recipe | Recipe(environment=path)
+
+
+def _missing_providers(finding: Diagnosis, situation: Situation) -> list[Provider]:
+    if not (contents := situation.contents()):
+        return []
+    providers = contents.providers(finding.category, finding.subject)
+    installed = {package.name for package in situation.root.lock}
+    present = [provider for provider in providers if provider.package in installed]
+    # If the root has the file already, all that can be missing is the way to it.
+    return [provider for provider in present if provider.detour] if present else providers
+
+
+def _requirement_for(finding: Diagnosis, situation: Situation) -> str | None:
+    wanted = finding.subject
+    if finding.category == "module":
+        if _NOT_ON_AN_INDEX.fullmatch(wanted) or wanted in sys.stdlib_module_names:
+            return None
+        wanted = _DISTRIBUTIONS.get(wanted, wanted)
+    try:
+        requirement = Requirement(wanted)
+    except InvalidRequirement:
+        return None
+    name = canonicalize_name(requirement.name)
+    present = {situation.sdist.name, *(pin.name for pin in situation.requirements)}
+    return None if requirement.url or name in present else str(requirement)
+
+
+def _older_tools(situation: Situation) -> Iterator[tuple[str, str, Recipe]]:
+    released = situation.sdist.source.uploaded
+    if released is None or not situation.requirements:
+        return
+    floors = _earliest_tools(situation.root.platform.python_series)
+    for date in dict.fromkeys(max(released, floor) for floor in floors):
+        current = situation.recipe.build_requires_as_of or datetime.now(UTC) - _GOES_STALE_AFTER
+        if date < current:
+            remedy = f"the build requirements of {date:%Y-%m-%d}"
+            yield "older-tools", remedy, Recipe(build_requires_as_of=date)
+
+
+def _earliest_tools(python_series: str) -> list[datetime]:
+    """When build tools had caught up with this Python; then the earliest that run on it."""
+    minor = int(python_series.partition(".")[2])
+    caught_up = datetime(2012 + minor, 1, 1, tzinfo=UTC)  # 3.11 came out in October 2022.
+    # Python 3.12 removed much that older tools import.
+    earliest = datetime(*((2021, 9, 1) if minor < 12 else (2023, 7, 15)), tzinfo=UTC)
+    return [caught_up, min(caught_up, earliest)]
+
+
+def mendable_in_a_wheel(findings: Sequence[Diagnosis]) -> list[Diagnosis]:
+    """Keep the findings that a repair can mend in a wheel that was built but lacks something."""
+    mendable = {*SYSTEM_CATEGORIES, "link-flag", "c-flag"} - {"soname"}
+    return [finding for finding in findings if finding.category in mendable and not finding.quiet]

@@ -1,0 +1,82 @@
+"""Gets the sdist for a spec: one function for each kind of source."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+from packaging.requirements import Requirement
+
+from builder import events
+from builder.cache.store import Cache
+from builder.events import Emit, Phase
+from builder.index.candidate import Candidate
+from builder.index.fetcher import check_allowed
+from builder.index.finder import Finder
+from builder.index.urls import is_local
+from builder.records.model import Source
+from builder.records.recipe import Recipe
+from builder.resolve.requirements_file import read_constraints
+from builder.settings import Settings
+from builder.sources.folder import pack, reads_git
+from builder.sources.sdist import Sdist, Spec, expected_identity
+
+
+def fetch_source(
+    spec: Spec | Candidate,
+    finder: Finder,
+    cache: Cache,
+    settings: Settings,
+    emit: Emit,
+    hashes: Collection[str] = (),
+) -> Sdist:
+    """Put the source of `spec` in the cache. It must have one of `hashes`, if there are any."""
+    if isinstance(spec, Requirement):
+        with events.phase(emit, Phase.FIND, spec.name):
+            finder.announce(emit)
+            constraints = read_constraints(settings.constraint)
+            candidate = finder.sdist(spec, constraints=constraints, hashes=hashes, emit=emit)
+        sdist = _from_index(candidate, str(spec), finder, emit)
+    elif isinstance(spec, Candidate):
+        sdist = _from_index(spec, f"{spec.name}=={spec.version}", finder, emit)
+    else:
+        with events.phase(emit, Phase.FETCH, expected_identity(spec)[0]):
+            emit(events.Processing(str(spec)))
+            path = spec.resolve()
+            sdist = (
+                _from_folder(path, cache, settings) if path.is_dir() else _from_file(path, cache)
+            )
+    check_allowed(sdist.archive, sdist.source.filename, sdist.name, hashes)
+    return sdist
+
+
+def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -> Sdist:
+    with events.phase(emit, Phase.FETCH, candidate.name):
+        emit(events.Collecting(wanted))
+        archive = finder.fetcher.download(candidate.url, hashes=candidate.hashes, emit=emit)
+    source = Source(
+        filename=candidate.filename,
+        url=None if is_local(candidate.url) else candidate.url,
+        sha256=archive.name,
+        uploaded=candidate.uploaded,
+    )
+    version = candidate.version if candidate.version_known else None
+    shown = f"{wanted} from {candidate.url}"
+    return Sdist(candidate.name, version, source, archive, shown, promised=True)
+
+
+def _from_file(path: Path, cache: Cache) -> Sdist:
+    name, version = expected_identity(path)
+    archive = cache.add_file(path)
+    source = Source(filename=path.name.lstrip("."), url=None, sha256=archive.name)
+    return Sdist(name, version, source, archive, f"{name} from {path.as_uri()}", promised=False)
+
+
+def _from_folder(path: Path, cache: Cache, settings: Settings) -> Sdist:
+    name, version = expected_identity(path)
+    ours = (settings.wheel_dir, settings.cache_dir, settings.log)
+    with cache.scratch("pack") as scratch:
+        pack(path, scratch / "tar", [each.resolve() for each in ours if each])
+        archive = cache.add_file(scratch / "tar", move=True)
+    source = Source(filename=f"{name}.tar", url=None, sha256=archive.name)
+    needs = Recipe(apt=("git",)) if reads_git(path) else Recipe()
+    shown = f"{name} from {path.as_uri()}"
+    return Sdist(name, version, source, archive, shown, promised=False, needs=needs)

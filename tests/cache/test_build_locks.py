@@ -1,0 +1,62 @@
+import os
+import subprocess
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from builder.cache.build_locks import BuildLocks
+from builder.cache.store import Cache
+
+
+@pytest.fixture
+def cache(tmp_path):
+    with Cache(tmp_path) as opened:
+        yield opened
+
+
+def give_up():
+    raise TimeoutError
+
+
+def test_a_turn_is_waited_for_and_leaves_no_file(cache):
+    with BuildLocks(cache).take("a", give_up), pytest.raises(TimeoutError):
+        BuildLocks(cache).take("a", give_up).__enter__()
+    with BuildLocks(cache).take("a", give_up):
+        pass
+    assert not (cache.folder / "locks/a").exists()
+
+
+SUSPENDED_HOLDER = """
+import os, signal, sys
+from builder.cache.store import Cache
+from builder.cache.build_locks import BuildLocks
+with Cache(sys.argv[1]) as cache, BuildLocks(cache).take("a", print):
+    os.kill(os.getpid(), signal.SIGSTOP)
+"""
+
+
+def test_a_suspended_holder_is_not_waited_for(cache):
+    with subprocess.Popen([sys.executable, "-c", SUSPENDED_HOLDER, cache.folder]) as holder:
+        try:
+            assert os.WIFSTOPPED(os.waitpid(holder.pid, os.WUNTRACED)[1])
+            with BuildLocks(cache).take("a", give_up):
+                assert (cache.folder / "locks/a").read_text() == f"{holder.pid} "
+        finally:
+            holder.kill()
+
+
+@pytest.mark.parametrize("size", [1, 2, 3])
+def test_waiters_in_a_ring_go_on(cache, size):
+    all_hold_one = threading.Barrier(size)
+
+    def take_two(number):
+        turns, patience = BuildLocks(cache), iter(range(600))
+        with turns.take(str(number), give_up):
+            all_hold_one.wait()
+            with turns.take(str((number + 1) % size), lambda: next(patience)):
+                return number
+
+    with ThreadPoolExecutor(size) as pool:
+        assert list(pool.map(take_two, range(size))) == list(range(size))
