@@ -1,14 +1,12 @@
 """Resolve an application's run-time tree for a target. No package's code runs."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Event, Warned, ignore
 from builder.farm import catalogue
@@ -21,13 +19,12 @@ from builder.farm.upstream import ProjectPage, Upstream
 from builder.index.candidate import Candidate
 from builder.index.filenames import parse_requirement
 from builder.index.metadata import Metadata, metadata_of_wheel
-from builder.pipeline.workshop import Workshop, open_workshop
+from builder.pipeline.context import BuildContext, open_context
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolver import Resolved, resolve
 from builder.settings import Settings
-from builder.targets.definition import load_target
-from builder.wheelhouse.foresight import Foresight
-from builder.wheelhouse.vetting import Vetting
+from builder.wheelhouse.prediction import MetadataPredictor
+from builder.wheelhouse.published import PublishedWheelCheck
 
 
 @dataclass(frozen=True)
@@ -56,26 +53,17 @@ def resolve_tree(
 ) -> Tree:
     """Choose a release of each project, for the first of `settings.target`."""
     # That piwheels has a wheel does not mean that the release publishes one.
-    with _context(settings.replace(no_extra_index=True)) as ctx:
+    with open_context(settings.replace(no_extra_index=True)) as ctx:
         return _Resolution(database, store, ctx, wanted).run()
-
-
-@contextmanager
-def _context(settings: Settings) -> Iterator[Workshop]:
-    with (
-        Cache(settings.cache_dir) as cache,
-        open_workshop(settings, load_target(settings.target[0]), cache) as ctx,
-    ):
-        yield ctx
 
 
 class _Resolution:
     def __init__(
-        self, database: Database, store: Store, ctx: Workshop, wanted: Requirements
+        self, database: Database, store: Store, ctx: BuildContext, wanted: Requirements
     ) -> None:
         self._database, self._store, self._ctx, self._wanted = database, store, ctx, wanted
-        self._check = Vetting(ctx, ignore)
-        self._predictor = Foresight(ctx.finder)
+        self._check = PublishedWheelCheck(ctx, ignore)
+        self._predictor = MetadataPredictor(ctx.finder)
         self._upstream = Upstream(ctx.settings, ctx.finder.fetcher)
         self._unfit: dict[tuple[str, Version], str] = {}
         self._predicted: set[Candidate] = set()
