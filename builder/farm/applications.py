@@ -147,7 +147,7 @@ def listing_query() -> Select:
 
 def progress(connection: sa.Connection, rows: Sequence[Row]) -> list[Progress]:
     """Find what each of these rows of `listing_query` still lacks."""
-    release, target = releases.c.id, sa.bindparam("target")
+    release, target = releases.c.id, sa.bindparam("target", type_=sa.Text)
     ours = sa.exists().where(files.c.release_id == release, files.c.target.concat("") == target)
     theirs = sa.exists().where(
         upstream_wheels.c.release_id == release, upstream_wheels.c.target == target

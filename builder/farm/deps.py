@@ -15,7 +15,7 @@ from builder.farm.applications import Application, Requirements
 from builder.farm.catalogue import listed_files
 from builder.farm.config import FarmConfig
 from builder.farm.database import DatabaseUnavailable, Row, insert, now
-from builder.farm.intake import parse_requirement, requirement_of
+from builder.farm.intake import News, parse_requirement, requirement_of
 from builder.farm.jobstore import JobStore, Transaction
 from builder.farm.releases import lock_project, note_releases
 from builder.farm.requires import as_text
@@ -79,12 +79,12 @@ class DependencyQueuer:
     store: Store
     config: FarmConfig
 
-    def add(self, application: Application, settings: Settings) -> Iterator[Change | BuilderError]:
+    def add(self, application: Application, settings: Settings) -> Iterator[News]:
         with self.jobstore.database.write() as connection:
             row = applications.save(connection, application)
         return self._update(row, settings, by_operator=True)
 
-    def check_watched(self, settings: Settings) -> Iterator[Change | BuilderError]:
+    def check_watched(self, settings: Settings) -> Iterator[News]:
         with self.jobstore.database.read() as connection:
             rows = connection.execute(table.select().where(table.c.schedule.is_not(None))).all()
         for row in rows:
@@ -96,15 +96,12 @@ class DependencyQueuer:
             for result in self._update(row, settings, by_operator=False):
                 if isinstance(result, BuilderError):
                     log.warning("%s for %s: %s", row.label, row.target, result.message)
-                else:
+                elif isinstance(result, Change):
                     log.info("%s %s for %s: %s, for %s", *result[:4], row.label)
 
-    def _update(
-        self, row: Row, settings: Settings, *, by_operator: bool
-    ) -> Iterator[Change | BuilderError]:
+    def _update(self, row: Row, settings: Settings, *, by_operator: bool) -> Iterator[News]:
         tree, failures = self._resolve(row, settings)
-        for warning in dict.fromkeys(tree.warnings) if by_operator else ():
-            log.warning("%s", warning)
+        yield from dict.fromkeys(tree.warnings) if by_operator else ()
         release_ids = []
         for member in tree.members:
             with self.jobstore.transaction() as transaction:

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import BuilderError, BuildFailure, Cause, UsageError
+from builder.events import Warned
 from builder.farm.jobstore import JobStore
 from builder.farm.options import changes
 from builder.farm.releases import Release
@@ -24,6 +25,9 @@ from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 from builder.targets.definition import Target, load_target
 from builder.util.text import without_credentials
+
+News = Change | Warned | BuilderError
+"""What an operator is told while jobs are added."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +78,7 @@ def add(
     specs: Sequence[str],
     paths: Sequence[Path],
     options: JobOptions,
-) -> Iterator[Change | BuilderError]:
+) -> Iterator[News]:
     """Queue releases. One that cannot be found does not stop the others."""
     targets = [load_target(name) for name in settings.target]
     named = RequirementsFile(Path())

@@ -45,7 +45,7 @@ class Tree:
 
     members: list[Member] = field(default_factory=list)
     failures: list[BuildFailure] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    warnings: list[Warned] = field(default_factory=list)
 
 
 def resolve_tree(
@@ -145,7 +145,7 @@ class _Resolution:
     def _listen(self, event: Event) -> None:
         # What extras an sdist has is not known here.
         if isinstance(event, Warned) and event.kind != "extra":
-            self._tree.warnings.append(event.message)
+            self._tree.warnings.append(event)
 
 
 def _refuse_to_build(candidate: Candidate) -> Path:

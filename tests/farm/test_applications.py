@@ -13,11 +13,12 @@ from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.farm import TARGET, install
 from tests.support.index import Reply
-from tests.support.projects import extension_sdist, tiny_sdist
+from tests.support.projects import extension_sdist
 from tests.support.servers import wait_for
 
 AS_THE_BOARD = shlex.split(
-    "--only-binary :all: --python-version 3.11 --platform linux_armv7l --platform manylinux2014_armv7l"
+    "--only-binary :all: --python-version 3.11"
+    " --platform linux_armv7l --platform manylinux2014_armv7l"
 )
 
 
@@ -47,18 +48,22 @@ def queued(farm):
     return sorted(spec for spec, state in farm.states().items() if state == "queued")
 
 
-def test_a_board_installs_an_application_with_no_compiler(farm, index, wheel, tmp_path):
+def test_a_board_installs_an_application_with_no_compiler(farm, index, sdist, wheel, tmp_path):
     wheel("app", requires=["middle[fast]", "hollow", 'absent; os_name == "nt"'])
-    index.add(tiny_sdist(tmp_path, "middle", "1", requires=['leaf<2; extra == "fast"']))
+    sdist("middle")
     index.add(extension_sdist(tmp_path, "leaf", "1"))
     index.add(extension_sdist(tmp_path, "leaf", "2"))
-    index.add(tiny_sdist(tmp_path, "hollow", "1"))
+    sdist("hollow")
     foreign = {"hollow.so": Path("/bin/true").read_bytes()}
     index.add(make_wheel(tmp_path, "hollow", "1", foreign, tag="cp311-cp311-manylinux2014_armv7l"))
 
     assert "Passing over hollow-1-cp311" in farm.run("add", "--deps", "app")
     assert queued(farm) == ["hollow==1", "middle==1"]
     assert "No wheel yet: hollow 1 (queued), middle 1 (queued)." in farm.run("status")
+    metadata = "Metadata-Version: 2.1\nName: middle\nVersion: 1\nProvides-Extra: fast\n"
+    metadata += 'Requires-Dist: leaf<2; extra == "fast"\n'
+    farm.finish("middle", files={"middle-1.dist-info/METADATA": metadata})
+    farm.finish("hollow")
     farm.worker("--drain", real=True).finish()
     built = dict.fromkeys(("hollow==1", "leaf==1", "middle==1"), "built")
     assert farm.states() == {"app==1": "skipped", **built}
@@ -135,7 +140,8 @@ def test_a_lock_gives_exactly_its_packages(farm, index, sdist, wheel, tmp_path):
     for name, version in (("lib", "1"), ("lib", "2"), ("omitted", "1")):
         sdist(name, version)
     files = {
-        key: f'{{url = "{index.origin}/files/{path.name}", hashes = {{sha256 = "{sha256_of(path)}"}}}}'
+        key: f'{{url = "{index.origin}/files/{path.name}",'
+        f' hashes = {{sha256 = "{sha256_of(path)}"}}}}'
         for key, path in locked.items()
     }
     (tmp_path / "own").mkdir()

@@ -11,14 +11,15 @@ from builder.cli.farm.shared import PRIORITY, SUBMIT, job_options, show_changes,
 from builder.cli.options import with_settings
 from builder.cli.report import say, show_error
 from builder.errors import BuilderError, UsageError
+from builder.events import Warned
 from builder.settings import Settings, parse_moment
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
     from builder.farm.database import Row
     from builder.farm.deps import DependencyQueuer
+    from builder.farm.intake import News
     from builder.farm.jobstore import JobStore
-    from builder.farm.submit import Change
 
 _files = click.option(
     "-r", "--requirement", "files", type=Path, multiple=True, metavar="FILE",
@@ -225,12 +226,14 @@ def _watched_applications(jobstore: "JobStore") -> Sequence["Row"]:
         return watched(connection)
 
 
-def _show(results: Iterable["Change | BuilderError"]) -> int:
+def _show(results: Iterable["News"]) -> int:
     """Print each result as it comes, and return the exit status."""
     status = 0
     for result in results:
         if isinstance(result, BuilderError):
             status = max(status, show_error(result))
+        elif isinstance(result, Warned):
+            say(result.message, label="warning:", colour="yellow")
         else:
             show_changes([result])
     return status
