@@ -75,7 +75,7 @@ def _resubmit(
     passed_over = job.state in (State.SKIPPED, State.CANCELLED) and not job.held
     asks_for_more = request.priority > job.priority or request.options not in ({}, job.options)
     if skip_reason:
-        if passed_over:
+        if passed_over and (job.state, job.reason) != (State.SKIPPED, skip_reason):
             transaction.finish(job, State.SKIPPED, skip_reason)
             return State.SKIPPED, skip_reason
     elif passed_over or (by_operator and job.state == State.CANCELLED):

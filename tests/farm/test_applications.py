@@ -101,6 +101,7 @@ def test_a_watched_application_follows_new_releases_and_yanks(
     worker.finish()
     assert sorted(farm.states()) == ["app==1", "base==1", "lib==1", "lib==2"]
     assert "lib 1 for every target: yanked" in worker.output
+    assert "app 1 for" not in worker.output
 
     farm.run("unwatch", "app")
     assert farm.status()["applications"] == []
