@@ -158,7 +158,8 @@ Index(
     jobs.c.priority.desc(),
     jobs.c.since,
 )
-_LISTING = (jobs.c.kind, jobs.c.state, jobs.c.target, jobs.c.since, jobs.c.id)
+# Not `kind` first: SQLite keeps no statistics, and would read every build job to find one.
+_LISTING = (jobs.c.state, jobs.c.kind, jobs.c.target, jobs.c.since, jobs.c.id)
 Index("ix_jobs_listing", *_LISTING)
 _partial_index("ix_jobs_cause", "cause IS NOT NULL", jobs.c.cause, *_LISTING)
 _partial_index("ix_jobs_group", "failure_group IS NOT NULL", jobs.c.failure_group, *_LISTING)

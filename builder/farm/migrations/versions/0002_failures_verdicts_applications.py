@@ -11,7 +11,7 @@ down_revision = "0001"
 ID = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
 NAME = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 MOMENT = sa.DateTime(timezone=True)
-LISTING = ["kind", "state", "target", "since", "id"]
+LISTING = ["state", "kind", "target", "since", "id"]
 
 
 def upgrade() -> None:
