@@ -69,6 +69,12 @@ class Progress(Event):
     total: int | None = None
 
 
+class Noted(Event):
+    """Something that the user should know, and that casts no doubt on the wheel."""
+
+    message: str
+
+
 class Warned(Event):
     kind: str
     message: str

@@ -114,6 +114,8 @@ class _Row:
                 self._show(step[:1].lower() + step[1:], done, total)
             case events.Output(lines) if lines and self.task is not None:
                 self._show(f"{self._doing}: {lines[-1].strip():.200}")
+            case events.Noted(message) if not self._display.quiet:
+                say(f"{self._label}: {message}", label="note:")
             case events.Warned(kind, message) if message not in self._said:
                 self._said.add(message)
                 say(f"{self._label}: {message}", label=f"warning ({kind}):", colour="yellow")

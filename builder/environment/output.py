@@ -4,6 +4,7 @@ from collections import deque
 
 from builder.events import Emit, Output
 from builder.recipes.diagnosis import unfolded
+from builder.util.text import without_credentials
 
 _KEPT_LINES = 5000
 _KEPT_WIDTH = 1000
@@ -22,6 +23,7 @@ class HookOutput:
         return [*self._first, *self._last]
 
     def add(self, lines: tuple[str, ...]) -> None:
+        lines = tuple(map(without_credentials, lines))
         self._emit(Output(lines))
         lines = tuple(unfolded(lines))
         room = _KEPT_LINES - len(self._first)

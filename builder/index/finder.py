@@ -66,6 +66,14 @@ class Finder:
         """About the places themselves. Each was emitted once, to whoever met it first."""
         return self._listings.warnings
 
+    def local_links(self, project: str) -> list[Link]:
+        """List a project's links in the indexes and --find-links places on this machine."""
+        places = (each for each in self._locations.of(project) if is_local(each.url))
+        listings = (
+            self._listings.finish(each, self._listings.start(each), ignore) for each in places
+        )
+        return [link for listing in listings for link in links_for(project, listing)]
+
     def links(self, project: str, *, emit: Emit = ignore, remember: bool = False) -> list[Link]:
         """Every link of a project, unchecked. Asked for anew each time, unless `remember`."""
         project = canonicalize_name(project)

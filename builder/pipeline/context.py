@@ -1,5 +1,6 @@
 """What all builds for one target share within a run."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -7,16 +8,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from builder.cache.store import Cache
+from builder.cache.store import Cache, digest
 from builder.errors import UsageError
-from builder.pipeline.results import Results, SharedWheels
+from builder.index.urls import is_local, path_of
+from builder.pipeline.results import LocalFile, Results, SharedWheels
 from builder.settings import Settings
 from builder.targets.definition import Target, all_targets, load_target
+from builder.util.files import sha256_of
 
 if TYPE_CHECKING:
     from builder.index.fetcher import Fetcher
     from builder.index.finder import Finder
     from builder.targets.prepared import Preparer
+
+_REMOTE = re.compile(r"([\w.-]+=)?https?://")
 
 
 @dataclass(frozen=True)
@@ -35,7 +40,20 @@ class BuildContext:
 
     @property
     def results(self) -> Results:
-        return Results(self.cache, self.settings, self.target, self.shared)
+        return Results(self.cache, self.settings, self.target, self.shared, self.local_files)
+
+    def local_files(self, project: str) -> list[LocalFile]:
+        """List what the indexes and --find-links places on this machine offer for a project."""
+        settings = self.settings
+        places = (settings.index_url, *settings.extra_index_url, *settings.find_links)
+        if all(_REMOTE.match(each) for each in (*places, *settings.package_index) if each):
+            return []
+        files = []
+        for link in self.finder.local_links(project):
+            path = path_of(link.url) if is_local(link.url) else None
+            content = sha256_of(path) if path and path.is_file() else digest(link.url, link.hashes)
+            files.append(LocalFile(link.filename, content, link.yanked is not None))
+        return files
 
     @property
     def fetcher(self) -> "Fetcher":

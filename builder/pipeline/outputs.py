@@ -11,7 +11,7 @@ from builder.events import Emit, Event
 from builder.pipeline.context import BuildContext
 from builder.piplog.writer import LogWriter
 from builder.records.model import Record
-from builder.records.storage import encode_record
+from builder.records.storage import encode_record, read_record
 from builder.util.files import atomic_copy, atomic_write
 
 
@@ -57,10 +57,15 @@ def open_log(ctx: BuildContext, on_event: Emit) -> Iterator[Log]:
 
 
 def write_outputs(ctx: BuildContext, record: Record, log: Log) -> Result:
-    """Put the wheel, the log and the record in the wheel folder, the record last."""
+    """Put the wheel, the log and the record in the wheel folder, the record last.
+
+    A failure never replaces the record and log of a good wheel. Its own get `.failed` in their names.
+    """
     folder = ctx.settings.wheel_dir
     stem = f"{record.package}-{record.version or 'unknown'}-{record.target}"
     wheel = folder / record.wheel.filename if record.wheel else None
+    if not wheel and _describes_a_wheel(folder / f"{stem}.record.json"):
+        stem += ".failed"
     result = Result(record, wheel, folder / f"{stem}.log", folder / f"{stem}.record.json")
     log.draft.flush()
     with writing_output():
@@ -70,7 +75,17 @@ def write_outputs(ctx: BuildContext, record: Record, log: Log) -> Result:
         atomic_copy(Path(log.draft.name), result.log)
         with atomic_write(result.record_file) as file:
             file.write(encode_record(record))
+        for suffix in ("log", "record.json"):
+            (folder / f"{stem}.failed.{suffix}").unlink(missing_ok=True)
     return result
+
+
+def _describes_a_wheel(record_file: Path) -> bool:
+    try:
+        wheel = read_record(record_file).wheel
+    except UsageError:
+        return False
+    return wheel is not None and record_file.with_name(wheel.filename).exists()
 
 
 @contextmanager

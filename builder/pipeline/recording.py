@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import msgspec
@@ -50,7 +50,7 @@ def make_record(
         status="failed" if failure else "built",
         failure=_public_failure(failure, public) if failure else None,
         warnings=tuple(BuildWarning(each.kind, public(each.message)) for each in journal.warnings),
-        repairs=tuple(repairs),
+        repairs=tuple(_public_repair(each, public) for each in repairs),
         apt_dependencies=attempt.apt_dependencies,
         host_speed_tools=plan.host_speed_tools if plan else (),
         started=journal.started,
@@ -61,7 +61,7 @@ def make_record(
         build_requirements=tuple(attempt.build_requires),
         recipe=_public_recipe(attempt.recipe),
         allow_network=ctx.settings.allow_network,
-        environment=dict(attempt.variables),
+        environment=_public_values(attempt.variables),
         platform=ctx.target.platform,
         crates=tuple(attempt.crates),
         host_speed_rust=bool(plan and plan.host_speed_rust),
@@ -112,6 +112,19 @@ def _public_failure(failure: BuildFailure, public: Callable[[str], str]) -> Fail
     )
 
 
+def _public_repair(repair: Repair, public: Callable[[str], str]) -> Repair:
+    return msgspec.structs.replace(
+        repair,
+        problem=public(repair.problem),
+        remedy=public(repair.remedy),
+        recipe=_public_recipe(repair.recipe),
+    )
+
+
+def _public_values(variables: Mapping[str, str]) -> dict[str, str]:
+    return {name: without_credentials(value) for name, value in variables.items()}
+
+
 def _public_recipe(recipe: Recipe) -> Recipe:
     """Take credentials out of URLs, and paths from local files. Hashes still pin both."""
 
@@ -121,6 +134,15 @@ def _public_recipe(recipe: Recipe) -> Recipe:
     return msgspec.structs.replace(
         recipe,
         downloads=tuple(msgspec.structs.replace(d, url=public(d.url)) for d in recipe.downloads),
+        environment=_public_values(recipe.environment),
+        config_settings={
+            without_credentials(key): (
+                without_credentials(value)
+                if isinstance(value, str)
+                else tuple(map(without_credentials, value))
+            )
+            for key, value in recipe.config_settings.items()
+        },
         build_requires=tuple(map(public, recipe.build_requires)),
         build_constraints=tuple(map(public, recipe.build_constraints)),
     )

@@ -1,17 +1,26 @@
-"""Finished builds in the cache, by everything in a request that could change their bytes."""
+"""Finished builds in the cache.
 
+A result is reused only if building now would give the same, apart from newer files on a remote
+index. Its key covers the request. What a build finds out on its way is checked at each reuse: the
+files that this machine offers for it, and the build requirements that were built for it.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
+import msgspec
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_version
+from packaging.version import Version
 
 from builder.cache.store import Cache, digest
 from builder.events import Emit, Succeeded, Warned, WheelReused
 from builder.index.pins import pinned_version
 from builder.recipes.files import recipe_for, recipe_from_flags
 from builder.records.digest import platform_inputs
-from builder.records.model import Record
+from builder.records.model import BuildRequirement, Record, Source
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
@@ -20,12 +29,12 @@ from builder.targets.definition import Target
 from builder.targets.locks import stored_lock
 
 # Raise this when earlier results must not be reused.
-_FORMAT = 2
-_BEARING_ON_THE_RESULT = (
+_FORMAT = 3
+_CHOOSING_FILES = (
     *("index_url", "extra_index_url", "no_extra_index", "no_index", "find_links"),
     *("package_index", "only_binary", "pre", "as_of"),
-    *("no_repair", "strict", "allow_network"),
 )
+_BEARING_ON_THE_RESULT = (*_CHOOSING_FILES, "no_repair", "strict", "allow_network")
 
 
 class SharedWheels(Protocol):
@@ -36,6 +45,19 @@ class SharedWheels(Protocol):
     def put(self, key: str, record: Record, wheel: Path) -> None: ...
 
 
+class LocalFile(NamedTuple):
+    """A file that an index or a --find-links place on this machine offers."""
+
+    filename: str
+    sha256: str
+    yanked: bool
+
+
+class _Stored(msgspec.Struct, frozen=True):
+    record: Record
+    local_files: str
+
+
 @dataclass(frozen=True)
 class Results:
     """Stores and finds the results of one target's builds."""
@@ -43,7 +65,8 @@ class Results:
     cache: Cache
     settings: Settings
     target: Target
-    shared: SharedWheels | None = None
+    shared: SharedWheels | None
+    local_files: Callable[[str], Sequence[LocalFile]]
 
     def spec_key(self, spec: Spec) -> str:
         """Return the key of a request. Farms store it, so what it hashes must not change."""
@@ -53,42 +76,79 @@ class Results:
         return self._key((name, version, getattr(spec, "specifier", ""), constraints), recipe)
 
     def sdist_key(self, sdist: Sdist, recipe: Recipe) -> str:
-        return self._key((sdist.source.sha256, sdist.name, sdist.version, sdist.promised), recipe)
+        return self._source_key(sdist.source, sdist.name, sdist.version, sdist.promised, recipe)
+
+    def offered(self, projects: Iterable[str]) -> str:
+        """Hash where `projects` are looked for, and the files that this machine has of them."""
+        files = [self.local_files(project) for project in sorted(projects)]
+        return digest(files, [getattr(self.settings, name) for name in _CHOOSING_FILES])
 
     def for_pin(self, spec: Requirement) -> Record | None:
         """Return the result of the sdist that an exact pin led to last time."""
         if pinned_version(spec.specifier) is None:
             return None
-        key = self.cache.load("pins", self._local(self.spec_key(spec)), str)
+        key = self.cache.load("pins", self._pin_key(spec), str)
         return self.get(key) if key else None
 
     def put_pin(self, spec: Requirement, sdist: Sdist, key: str) -> None:
         # A file on this machine may change under its name, so it is always looked at again.
         if pinned_version(spec.specifier) and sdist.source.url:
-            self.cache.save("pins", self._local(self.spec_key(spec)), key)
+            self.cache.save("pins", self._pin_key(spec), key)
 
     def get(self, key: str, *, share: bool = False) -> Record | None:
-        """Return a result whose wheel is in the cache; with `share`, another machine's too."""
-        record = self.cache.load("results", self._local(key), Record)
-        if record and record.wheel and self.cache.file(record.wheel.sha256):
+        """Return a result that still holds; with `share`, another machine's too."""
+        if (record := self._current(key, share=share)) or not (share and self.shared):
             return record
-        if not (share and self.shared):
-            return None
         with self.cache.scratch("shared") as folder:
             if found := self.shared.get(key, folder):
                 self.cache.add_file(found[1])
                 self.put(key, found[0])
-        return self.get(key)
+        return self._current(key, share=share)
 
     def put(self, key: str, record: Record, *, share: bool = False) -> None:
         if not record.wheel:
             return
-        # What came from the network, or from a root that no lock describes, may differ next time.
-        settled = record.host.pinned and not record.allow_network
-        if settled and all(warning.kind != "unchecked" for warning in record.warnings):
-            self.cache.save("results", self._local(key), record)
+        stored = _Stored(record, self._offered_for(record)) if _is_settled(record) else None
+        self.cache.save("results", self._local(key), stored)
         if share and self.shared:
             self.shared.put(key, record, self.cache.path_of(record.wheel.sha256))
+
+    def _current(self, key: str, *, share: bool) -> Record | None:
+        if not (stored := self.cache.load("results", self._local(key), _Stored)):
+            return None
+        record = stored.record
+        holds = (
+            record.wheel
+            and stored.local_files == self._offered_for(record)
+            and all(self._still_built(pin, share=share) for pin in record.build_requirements)
+            and self.cache.file(record.wheel.sha256)
+        )
+        return record if holds else None
+
+    def _still_built(self, pin: BuildRequirement, *, share: bool) -> bool:
+        """Say whether a build requirement that we built would be the same wheel now."""
+        if not (pin.record and pin.record.source):
+            return True
+        for version in (Version(pin.version), None):  # A direct URL may not give the version.
+            recipe = recipe_for(self.settings, pin.name, version, self.target.name)
+            key = self._source_key(pin.record.source, pin.name, version, True, recipe)
+            if (now := self.get(key, share=share)) and now.wheel:
+                return now.wheel.sha256 == pin.sha256
+        return False
+
+    def _offered_for(self, record: Record) -> str:
+        return self.offered(pin.name for pin in record.build_requirements)
+
+    def _source_key(
+        self, source: Source, name: str, version: Version | None, promised: bool, recipe: Recipe
+    ) -> str:
+        subject = (source.sha256, name, version and canonicalize_version(version), promised)
+        return self._key(subject, recipe)
+
+    def _pin_key(self, spec: Requirement) -> str:
+        offered = self.local_files(expected_identity(spec)[0])
+        sdists = [file for file in offered if not file.filename.endswith(".whl")]
+        return self._local(digest(self.spec_key(spec), sdists))
 
     def _key(self, subject: object, recipe: Recipe) -> str:
         """Hash a request in the same way on every machine."""
@@ -102,6 +162,17 @@ class Results:
         # someone who names them wants the record of a build that used them.
         lock, settings = stored_lock(self.cache, self.target), self.settings
         return digest(_FORMAT, key, lock and lock.created, settings.emulate_all, settings.engine)
+
+
+def _is_settled(record: Record) -> bool:
+    """Say whether a build used only what is pinned, or can be checked when it is reused."""
+    requirements = (*record.recipe.build_requires, *record.recipe.build_constraints)
+    return (
+        record.host.pinned
+        and not record.allow_network
+        and not any("file:" in text for text in requirements)
+        and all(warning.kind != "unchecked" for warning in record.warnings)
+    )
 
 
 def announce_reuse(record: Record, emit: Emit) -> None:

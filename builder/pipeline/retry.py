@@ -5,17 +5,20 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import msgspec
+from packaging.requirements import Requirement
 
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Repairing, RepairTakenBack
 from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
 from builder.pipeline.history import History, LastFailure
+from builder.recipes.declared import Declared
 from builder.recipes.diagnosis import Diagnosis
-from builder.recipes.repairs import Situation, explain_failure, propose_repairs
+from builder.recipes.repairs import Situation, explain_failure, propose_repairs, warnings_for
 from builder.records.model import Repair, with_repairs
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
+from builder.sources.unpack import unpack
 from builder.targets.configure import owners
 from builder.targets.contents import Contents
 from builder.targets.locks import RUST_COMPILERS
@@ -50,8 +53,11 @@ class RepairSearch:
         self._proposals: Iterator[_Proposal] = iter(())
         self._trying: _Proposal | None = None
         self._cleared: list[Diagnosis] = []
+        self._beyond: tuple[Repair, BuildFailure] | None = None
         for repair in self._history.repairs():
-            self._announce(repair)
+            # A folder may have stopped naming what was once installed for it.
+            if repair.kind != "build-requirement" or self._is_declared(repair.remedy):
+                self._announce(repair)
         self._next: Recipe | None = with_repairs(recipe, self.repairs)
 
     def next_recipe(self) -> Recipe | None:
@@ -73,22 +79,34 @@ class RepairSearch:
         elif (
             self._best and self._trying and not self._is_progress(self._best, attempt, self._trying)
         ):
+            if attempt.failure and self._trying.repair.kind != "older-tools":
+                self._beyond = self._beyond or (self._trying.repair, attempt.failure)
             self._take_back(self._trying)
         else:
-            self._best, self._proposals = attempt, self._propose(attempt)
+            self._best, self._proposals, self._beyond = attempt, self._propose(attempt), None
 
     def finish(self) -> Attempt:
         """Return the attempt that came furthest, with its wheel or its failure, and note it."""
         best = self._best
         assert best
         if best.wheel:
-            self._history.note_success(self.repairs)
-            return best
-        failure = best.failure or self._explain(best).failure()
+            self._history.note_success(self.repairs, best.build_requires)
+            return replace(
+                best, warnings=[*best.warnings, *warnings_for(self.repairs, best.output)]
+            )
+        failure = best.failure or self._furthest_failure() or self._explain(best).failure()
         mended = with_repairs(Recipe(), self.repairs)
         note = LastFailure(best.failed_hook, failure.message, failure.lines, mended)
         self._history.note_failure(note)
         return replace(best, failure=failure)
+
+    def _furthest_failure(self) -> BuildFailure | None:
+        """Return why a repair could not be made, which says more than what it was to mend."""
+        if not self._beyond:
+            return None
+        repair, failure = self._beyond
+        message = f"{repair.problem} Trying with {repair.remedy} failed too. {failure.message}"
+        return BuildFailure(failure.cause, message, hint=failure.hint, lines=failure.lines)
 
     def _propose(self, attempt: Attempt) -> Iterator[_Proposal]:
         if self._ctx.settings.no_repair or not (attempt.findings and attempt.plan):
@@ -143,7 +161,19 @@ class RepairSearch:
             requirements=attempt.build_requires,
             findings=attempt.findings,
             contents=lambda: self._contents,
+            declared=lambda: self._declared,
         )
+
+    def _is_declared(self, requirement: str) -> bool:
+        name = Requirement(requirement).name
+        return not self._sdist.folder or self._declared.distribution_for(name) is not None
+
+    @cached_property
+    def _declared(self) -> Declared:
+        sdist = self._sdist
+        with self._ctx.cache.scratch("declared") as folder:
+            unpack(sdist.archive, sdist.source.filename, folder / "src", self._ctx.settings)
+            return Declared.read(folder / "src")
 
     @cached_property
     def _contents(self) -> Contents | None:

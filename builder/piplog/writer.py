@@ -141,6 +141,8 @@ class _Lines:
 
     def _ending(self, event: e.Event) -> Iterator[str]:
         match event:
+            case e.Noted(message):
+                yield f"{self._indent}{message}"
             case e.Warned(_, message):
                 yield from (f"{self._indent}WARNING: {line}" for line in message.splitlines())
             case e.Repairing(problem, remedy):

@@ -1,7 +1,7 @@
-"""BuildLocks a diagnosis into changes that may mend it. None opens the network or edits code."""
+"""Turns a diagnosis into changes that may mend it. None opens the network or edits code."""
 
+import json
 import re
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
@@ -10,8 +10,9 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from builder.errors import Cause
+from builder.recipes.declared import Declared
 from builder.recipes.diagnosis import Diagnosis
-from builder.records.model import BuildRequirement, Repair
+from builder.records.model import BuildRequirement, BuildWarning, Repair
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
 from builder.targets.contents import Contents, Provider
@@ -27,21 +28,9 @@ _LIST_SEPARATOR = re.compile(r",? and |, ")
 _GOES_STALE_AFTER = timedelta(days=90)
 # Build requirements that cannot be why C fails to compile.
 _PACKAGING_TOOLS = {"packaging", "setuptools", "wheel"}
-# Imports that build scripts are known for, where the distribution has another name.
-_DISTRIBUTIONS = {
-    "dateutil": "python-dateutil",
-    "git": "GitPython",
-    "google": "protobuf",
-    "PIL": "pillow",
-    "serial": "pyserial",
-    "skbuild": "scikit-build",
-    "usb": "pyusb",
-    "yaml": "PyYAML",
-}
-# Whatever has one of these names on an index is not what a build script meant.
-_NOT_ON_AN_INDEX = re.compile(
-    r"_.*|imp|distutils|ConfigParser|StringIO|cStringIO|urllib2|urlparse|commands|exceptions"
-    r"|versioneer|version|setup\w*(?<!_scm)(?<!_rust)|ez_setup|distribute_setup|build\w*|utils?|src"
+_LAX_C = re.compile(
+    r"warning: .*\[-W(implicit-function-declaration|implicit-int|incompatible-pointer-types"
+    r"|int-conversion|return-mismatch|declaration-missing-parameter-type)\]"
 )
 
 
@@ -56,6 +45,8 @@ class Situation:
     findings: Sequence[Diagnosis]
     contents: Callable[[], Contents | None]
     """Opens the target's index of files, which is large, if it can be had."""
+    declared: Callable[[], Declared]
+    """Reads what the source names, for which it must be unpacked."""
 
 
 def propose_repairs(situation: Situation) -> Iterator[tuple[Diagnosis, Repair]]:
@@ -85,6 +76,8 @@ def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagn
             finding.category in SYSTEM_CATEGORIES and (finding.rule, finding.subject) in ruled_out
         )
     )
+    if finding.category == "module":
+        return _explain_module(finding, situation)
     if finding.category not in SYSTEM_CATEGORIES:
         return finding
     for _, _, recipe in _system_packages(finding, situation):
@@ -98,6 +91,38 @@ def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagn
     # A header that Debian does not have is nearly always the package's or Python's own.
     cause = Cause.BUILD_ERROR if finding.category == "header" else finding.cause
     return replace(finding, cause=cause, message=message, hint=hint)
+
+
+def warnings_for(repairs: Sequence[Repair], output: Sequence[str]) -> Iterator[BuildWarning]:
+    """Warn of each kept repair that may have changed what the package's code means."""
+    for repair in (each for each in repairs if each.kept):
+        if "-fpermissive" in repair.recipe.c_flags:
+            places = dict.fromkeys(line.strip()[:200] for line in output if _LAX_C.search(line))
+            message = (
+                "The C code compiled only with -fpermissive. A function that is called undeclared, "
+                "or with the wrong types, may misbehave on the board. A patch in a recipe can mend "
+                "the code."
+            )
+            yield BuildWarning("compiler", "\n".join([message, *list(places)[:5]]))
+        if repair.kind == "board":
+            message = (
+                "The build was shown a Raspberry Pi 3, and may have chosen code for that model."
+            )
+            yield BuildWarning("board", message)
+
+
+def _explain_module(finding: Diagnosis, situation: Situation) -> Diagnosis:
+    module, declared = finding.subject, situation.declared()
+    name = declared.distribution_for(module)
+    if any(pin.name == name for pin in situation.requirements):
+        message = f"The build cannot import {module}, although {name} is installed for it."
+        return replace(finding, message=message, hint="Look around with `builder shell`.")
+    line = f"`build-requires = {json.dumps([name or module])}`"
+    hint = f"If the project of that name on the index is the right one, add {line} to a recipe."
+    if folder := declared.folder_with(module):
+        path = f"`environment = {{ PYTHONPATH = {json.dumps(folder)} }}`"
+        hint = f"The source has it in {folder}: add {path} to a recipe. {hint}"
+    return replace(finding, hint=hint)
 
 
 def _remedies(
@@ -172,9 +197,7 @@ def _missing_providers(finding: Diagnosis, situation: Situation) -> list[Provide
 def _requirement_for(finding: Diagnosis, situation: Situation) -> str | None:
     wanted = finding.subject
     if finding.category == "module":
-        if _NOT_ON_AN_INDEX.fullmatch(wanted) or wanted in sys.stdlib_module_names:
-            return None
-        wanted = _DISTRIBUTIONS.get(wanted, wanted)
+        wanted = situation.declared().distribution_for(wanted) or ""
     try:
         requirement = Requirement(wanted)
     except InvalidRequirement:

@@ -26,6 +26,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     url: str | None
     sha256: Sha256
     uploaded: datetime | None = None
+    ignored: tuple[str, ...] = ()
+    """What a packed folder holds although git ignores it."""
 
 
 class Wheel(msgspec.Struct, frozen=True, kw_only=True):

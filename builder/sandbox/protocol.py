@@ -76,7 +76,7 @@ class Started:
     top_pid: Callable[[], int | None]
     """The host's id of a process from which all those inside descend."""
     relocate: Callable[[str], str] = str
-    """BuildLocks the guest's paths in a text into real ones, for an engine that mounts nothing."""
+    """Turns the guest's paths in a text into real ones, for an engine that mounts nothing."""
 
 
 class Engine(Protocol):

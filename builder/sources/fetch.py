@@ -18,6 +18,7 @@ from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
 from builder.sources.folder import pack, reads_git
 from builder.sources.sdist import Sdist, Spec, expected_identity
+from builder.util.text import listed
 
 
 def fetch_source(
@@ -42,7 +43,9 @@ def fetch_source(
             emit(events.Processing(str(spec)))
             path = spec.resolve()
             sdist = (
-                _from_folder(path, cache, settings) if path.is_dir() else _from_file(path, cache)
+                _from_folder(path, cache, settings, emit)
+                if path.is_dir()
+                else _from_file(path, cache)
             )
     check_allowed(sdist.archive, sdist.source.filename, sdist.name, hashes)
     return sdist
@@ -70,13 +73,18 @@ def _from_file(path: Path, cache: Cache) -> Sdist:
     return Sdist(name, version, source, archive, f"{name} from {path.as_uri()}", promised=False)
 
 
-def _from_folder(path: Path, cache: Cache, settings: Settings) -> Sdist:
+def _from_folder(path: Path, cache: Cache, settings: Settings, emit: Emit) -> Sdist:
     name, version = expected_identity(path)
     ours = (settings.wheel_dir, settings.cache_dir, settings.log)
     with cache.scratch("pack") as scratch:
-        pack(path, scratch / "tar", [each.resolve() for each in ours if each])
+        packed = pack(path, scratch / "tar", [each.resolve() for each in ours if each])
         archive = cache.add_file(scratch / "tar", move=True)
-    source = Source(filename=f"{name}.tar", url=None, sha256=archive.name)
+    if packed.secrets:
+        names = listed(packed.secrets)
+        emit(events.Noted(f"Left out of the build, as secrets that git ignores: {names}."))
+    source = Source(
+        filename=f"{name}.tar", url=None, sha256=archive.name, ignored=tuple(packed.ignored)
+    )
     needs = Recipe(apt=("git",)) if reads_git(path) else Recipe()
     shown = f"{name} from {path.as_uri()}"
-    return Sdist(name, version, source, archive, shown, promised=False, needs=needs)
+    return Sdist(name, version, source, archive, shown, promised=False, needs=needs, folder=path)

@@ -1,5 +1,6 @@
 """Sdists and project folders on this machine."""
 
+import io
 import os
 import re
 import stat
@@ -7,18 +8,25 @@ import tarfile
 import tomllib
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
 from builder.errors import UsageError
+from builder.sources.ignored import GitFiles, is_secret
 from builder.sources.unpack import EARLIEST
 from builder.util.metadata import parse_headers
+from builder.util.text import without_credentials
 from builder.util.userfiles import read_text
 
-_LEFT_OUT = {"__pycache__", ".hg", ".svn", ".tox", ".nox", ".mypy_cache", ".pytest_cache"}
-_LEFT_OUT_AT_TOP = {"dist", "wheelhouse", ".ruff_cache", ".hypothesis"}
+_LEFTOVER = re.compile(
+    r"(.*/)?(__pycache__|\.hg|\.svn|\.tox|\.nox|\.mypy_cache|\.pytest_cache)"
+    r"|dist|wheelhouse|\.ruff_cache|\.hypothesis|build/(lib|(lib|temp|bdist)\.[^/]+)"
+)
+_GIT_CONFIG = re.compile(r"(.*/)?\.git/(modules/.+/)?config")
+_GIT_SECRET = re.compile(r"(?i)\s*(extraheader|helper|\w*(password|token))\s*=")
 _ASKS_GIT = re.compile(r"setuptools.scm|hatch.vcs|versioneer|versioningit|\bpbr\b|\"scm\"|dunamai")
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
@@ -29,39 +37,72 @@ def reads_git(folder: Path) -> bool:
     return (folder / ".git").is_dir() and any(_ASKS_GIT.search(read_text(f)) for f in files)
 
 
-def pack(folder: Path, archive: Path, left_out: Collection[Path]) -> None:
+@dataclass
+class Packed:
+    """What was noticed while packing a folder, as paths within it."""
+
+    ignored: list[str] = field(default_factory=list)
+    """Files and folders that were packed, although git ignores them."""
+    secrets: list[str] = field(default_factory=list)
+    """Ignored files that were left out."""
+
+
+def pack(folder: Path, archive: Path, left_out: Collection[Path]) -> Packed:
     """Pack a project into a tar whose bytes follow from its files' names and contents alone."""
     if not any((folder / name).is_file() for name in _PROJECT_FILES[:2]):
         raise UsageError(f"{folder} is not a Python project: it has no pyproject.toml or setup.py.")
-    skipped = {*left_out, *(folder / name for name in _LEFT_OUT_AT_TOP)}
-    if not reads_git(folder):
-        skipped.add(folder / ".git")
-    # What setuptools left from a build for the host would end up in the wheel.
-    skipped.update(*(folder.glob(f"build/{name}*") for name in ("lib", "temp.", "bdist.")))
+    git, packed = GitFiles(archive.parent), Packed()
+    git.add(folder)
+    skipped = {*left_out, *([] if reads_git(folder) else [folder / ".git"])}
+
+    def files_in(parent: Path, *, leftover: bool) -> Iterator[Path]:
+        for path in sorted(parent.iterdir()):
+            name = str(path.relative_to(folder))
+            is_leftover = leftover or _is_leftover(path, name)
+            if path in skipped or (is_leftover and path not in git.tracked):
+                continue
+            if git.ignores(path) and is_secret(path):
+                packed.secrets.append(name)
+                continue
+            is_folder = path.is_dir() and not path.is_symlink()
+            if path in git.ignored and git.ignored.isdisjoint(path.parents):
+                packed.ignored.append(f"{name}/" if is_folder else name)
+            yield path
+            if is_folder:
+                if os.path.lexists(path / ".git"):
+                    git.add(path)
+                yield from files_in(path, leftover=is_leftover)
+
     with tarfile.open(archive, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
-        for path in _project_files(folder, skipped):
-            info = tarfile.TarInfo(f"project/{path.relative_to(folder)}")
-            info.mtime = EARLIEST
-            mode = path.lstat().st_mode
-            if stat.S_ISLNK(mode):
-                info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)
-                tar.addfile(info)
-            elif stat.S_ISDIR(mode):
-                info.type = tarfile.DIRTYPE
-                tar.addfile(info)
-            elif stat.S_ISREG(mode):
-                info.size, info.mode = path.stat().st_size, 0o755 if mode & 0o100 else 0o644
-                with path.open("rb") as file:
-                    tar.addfile(info, file)
+        for path in files_in(folder, leftover=False):
+            _add(tar, path, str(path.relative_to(folder)))
+    return packed
 
 
-def _project_files(folder: Path, skipped: Collection[Path]) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if path in skipped or path.name in _LEFT_OUT or os.path.exists(path / "pyvenv.cfg"):
-            continue
-        yield path
-        if path.is_dir() and not path.is_symlink():
-            yield from _project_files(path, skipped)
+def _is_leftover(path: Path, name: str) -> bool:
+    """Say whether a tool left this. What setuptools built for the host would reach the wheel."""
+    return bool(_LEFTOVER.fullmatch(name)) or os.path.exists(path / "pyvenv.cfg")
+
+
+def _add(tar: tarfile.TarFile, path: Path, name: str) -> None:
+    info = tarfile.TarInfo(f"project/{name}")
+    info.mtime = EARLIEST
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        info.type, info.linkname = tarfile.SYMTYPE, os.readlink(path)
+        tar.addfile(info)
+    elif stat.S_ISDIR(mode):
+        info.type = tarfile.DIRTYPE
+        tar.addfile(info)
+    elif stat.S_ISREG(mode) and _GIT_CONFIG.fullmatch(name):
+        lines = without_credentials(read_text(path)).splitlines(keepends=True)
+        content = "".join(line for line in lines if not _GIT_SECRET.match(line)).encode()
+        info.size = len(content)
+        tar.addfile(info, io.BytesIO(content))
+    elif stat.S_ISREG(mode):
+        info.size, info.mode = path.stat().st_size, 0o755 if mode & 0o100 else 0o644
+        with path.open("rb") as file:
+            tar.addfile(info, file)
 
 
 def guess_identity(path: Path) -> tuple[str, Version | None]:

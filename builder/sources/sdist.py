@@ -29,6 +29,8 @@ class Sdist:
     """Whether someone asked for this name and version, rather than us guessing them."""
     needs: Recipe = field(default_factory=Recipe)
     """What the source needs by its nature."""
+    folder: Path | None = None
+    """The project folder that was packed, if it was one."""
 
 
 def expected_identity(spec: Spec | Candidate) -> tuple[str, Version | None]:

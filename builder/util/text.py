@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)")
 _UNPRINTABLE = re.compile(
@@ -44,6 +45,12 @@ def printable_lines(output: bytes) -> tuple[str, ...]:
 def without_credentials(text: str) -> str:
     """Drop the user and password from every URL in `text`."""
     return _USER_INFO.sub("", text)
+
+
+def listed(names: Sequence[str], most: int = 20) -> str:
+    """Join names for a message, and count those beyond `most`."""
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return printable(", ".join(names[:most])) + more
 
 
 def format_size(size: int) -> str:
