@@ -34,7 +34,12 @@ def command(record: Path, as_json: bool, verbose: int, quiet: int, settings: Set
     wheel = result.record.wheel
     assert wheel
     if as_json:
-        facts = {"reproduced": result.reproduced, "expected": wheel.sha256, "sha256": result.sha256}
+        facts: dict[str, object] = {
+            "reproduced": result.reproduced,
+            "expected": wheel.sha256,
+            "sha256": result.sha256,
+        }
+        facts["altered"] = list(map(str, result.altered))
         click.echo(json.dumps(facts | {"differences": [asdict(d) for d in result.differences]}))
     elif result.reproduced:
         say(
@@ -52,4 +57,7 @@ def command(record: Path, as_json: bool, verbose: int, quiet: int, settings: Set
         if more := len(result.differences[_MOST_SHOWN:]):
             lines.append(f"and {more} more; --json lists all")
         say("\n".join(f"  {line}" for line in (*lines, *result.report)), err=False)
-    return 0 if result.reproduced else 1
+    for file in result.altered:
+        message = f"{file} has other bytes than the wheel that the record describes."
+        say(message, label="altered:", colour="red", err=as_json)
+    return 0 if result.reproduced and not result.altered else 1

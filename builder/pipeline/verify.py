@@ -26,6 +26,7 @@ from builder.settings import Settings
 from builder.sources.sdist import Sdist
 from builder.targets.definition import Target
 from builder.targets.prepared import Preparer
+from builder.util.files import sha256_of
 from builder.wheels.compare import Difference, compare, diffoscope
 
 
@@ -37,6 +38,8 @@ class Verification:
     differences: tuple[Difference, ...] = ()
     report: tuple[str, ...] = ()
     """The start of diffoscope's, where it is installed."""
+    altered: tuple[Path, ...] = ()
+    """Files beside the record that have the wheel's name, and other bytes."""
 
     @property
     def reproduced(self) -> bool:
@@ -55,17 +58,20 @@ def verify_file(
                 f"The build in {path} could reach the network, so its record cannot pin all of it.",
                 hint="Pass --allow-network to try it again all the same.",
             )
+        names = (record.wheel.filename, *record.wheel.aliases)
+        beside = filter(Path.is_file, (path.parent / name for name in names))
+        altered = tuple(file for file in beside if sha256_of(file) != record.wheel.sha256)
         with open_context(settings, _target_of(record), cancel=cancel) as ctx:
             files = PinnedFiles(cache, ctx.fetcher, settings, path.parent)
             with open_tracker(ctx, emit) as tracker:
                 wheel = _rebuild(ctx, record, files, tracker, emit)
             if wheel.sha256 == record.wheel.sha256:
-                return Verification(record, wheel.sha256)
+                return Verification(record, wheel.sha256, altered=altered)
             built = cache.path_of(wheel.sha256)
             original = files.at_hand(record.wheel.filename, record.wheel.sha256)
             differences = compare(record.wheel.members, original, built, settings)
             report = (original and diffoscope(original, built)) or ()
-            return Verification(record, wheel.sha256, tuple(differences), tuple(report))
+            return Verification(record, wheel.sha256, tuple(differences), tuple(report), altered)
 
 
 def export(path: Path, destination: Path, settings: Settings, emit: Emit) -> None:

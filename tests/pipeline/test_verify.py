@@ -37,6 +37,14 @@ def test_a_mismatch_names_the_file_and_shows_how(cli, publish):
     assert "dicey.py" not in ran.stdout
 
 
+def test_other_bytes_beside_the_record_fail_though_the_build_is_reproduced(cli, built):
+    with built.wheel.open("ab") as wheel:
+        wheel.write(b"\0")
+    ran = cli("verify", built.record_file)
+    assert ran.status == 1
+    assert f"{built.wheel} has other bytes" in ran.stdout
+
+
 def test_an_input_that_is_gone_is_named(cli, built, index, warm_cache):
     (pin,) = built.record["build_requirements"]
     (warm_cache / "files" / pin["sha256"][:2] / pin["sha256"]).unlink()
