@@ -28,6 +28,8 @@ class Candidate:
     size: int | None = None
     metadata_hashes: Mapping[str, str] | None = field(default=None, hash=False)
     """Present, though maybe empty, if the index offers a `.metadata` file."""
+    optional: bool = field(default=False, compare=False)
+    """Whether it is on the index that a build can do without."""
     version_known: bool = True
     """False for a direct URL to an archive that states no version. `version` is then 0."""
 

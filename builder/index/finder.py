@@ -1,6 +1,7 @@
 """From a requirement to the files that could satisfy it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
@@ -30,7 +31,8 @@ from builder.index.fetcher import Fetcher
 from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
-from builder.index.locations import Locations
+from builder.index.locations import Location, Locations
+from builder.index.locked import LockedFiles, choose_search
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
 from builder.platforms import Platform
@@ -54,8 +56,15 @@ class Finder:
         self._other_targets = other_targets
         self._locations = Locations(settings, fetcher)
         self._listings = Listings(fetcher, settings)
+        self.lock = LockedFiles({})
         self._searches: dict[tuple[str, bool, bool], Search] = {}
         self._statuses: dict[str, str] = {}
+
+    def with_lock(self, lock: LockedFiles) -> "Finder":
+        """Return a finder that takes the lock's projects from where the lock says."""
+        finder = copy(self)
+        finder.lock, finder._searches = lock, {}
+        return finder
 
     def announce(self, emit: Emit) -> None:
         places = (str(path_of(url)) if is_local(url) else url for url in self._locations.find_links)
@@ -90,10 +99,13 @@ class Finder:
         specifier = combined_specifier([requirement, *binding])
         if url := next((each.url for each in (requirement, *binding) if each.url), None):
             return self._direct_sdist(project, url, specifier)
-        pages = tuple(shown(location.url) for location in self._locations.of(project))
-        emit(SearchStarted(project, pages))
-        search = self._narrated_search(project, emit)
-        emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
+        if project in self.lock:
+            search = self._search(project, [project], emit)
+        else:
+            pages = tuple(shown(location.url) for location in self._places(project))
+            emit(SearchStarted(project, pages))
+            search = self._narrated_search(project, emit)
+            emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
         if not (files := search.best_first(specifier, hashes=hashes)):
             failure = self._explain(search, specifier, hashes)
             if binding:
@@ -207,8 +219,14 @@ class Finder:
             raise BuildFailure(Cause.UNRESOLVABLE, message)
         return candidate
 
+    def _places(self, project: str) -> list[Location]:
+        for place in self._locations.preferred(project):
+            if self._listings.start(place).result(ignore).page.links:
+                return [place]
+        return self._locations.of(project)
+
     def _list(self, project: str, emit: Emit, *, remember: bool = True) -> list[Listing]:
-        locations = self._locations.of(project)
+        locations = self._places(project)
         jobs = {place: self._listings.start(place, remember=remember) for place in locations}
         return [self._listings.finish(place, job, emit) for place, job in jobs.items()]
 
@@ -224,16 +242,21 @@ class Finder:
     def _search(self, project: str, no_binary: Collection[str], emit: Emit) -> Search:
         wheels, sdists = permitted_formats(project, no_binary, self.settings.only_binary)
         key = project, wheels, sdists
-        if key not in self._searches:
+
+        def on_indexes() -> Search:
             listings = self._list(project, emit)
             for listing in listings:
                 self._listings.warn(listing, emit)
-            self._searches.setdefault(key, self._new_search(project, listings, wheels, sdists))
+            return self._new_search(project, listings, wheels, sdists)
+
+        if key not in self._searches:
+            own = self.lock.search(project, self.settings, self.platform, wheels, sdists)
+            self._searches.setdefault(key, choose_search(own, on_indexes) if own else on_indexes())
         return self._searches[key]
 
     def _narrated_search(self, project: str, emit: Emit) -> Search:
         """Pages are fetched together, but told of one after the other, as pip would."""
-        locations = self._locations.of(project)
+        locations = self._places(project)
         jobs = {location: self._listings.start(location) for location in locations}
         listings = []
         for location, job in jobs.items():
@@ -267,7 +290,9 @@ class Finder:
         if (status := self._statuses.get(search.project)) and not search.links:
             message = f"{search.project} has no files: its index marks it as {status}."
             return BuildFailure(Cause.NOT_FOUND, message)
-        places = [shown(place.index or place.url) for place in self._locations.of(search.project)]
+        places = ["the lock file"]
+        if search.project not in self.lock:
+            places = [shown(place.index or place.url) for place in self._places(search.project)]
         return explain(
             search, specifier, places=places, other_targets=self._other_targets, hashes=hashes
         )
@@ -286,6 +311,7 @@ class Finder:
             uploaded=uploaded,
             size=link.size,
             metadata_hashes=link.metadata_hashes,
+            optional=link.optional,
         )
 
 

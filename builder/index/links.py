@@ -27,6 +27,8 @@ class Link(msgspec.Struct, frozen=True, kw_only=True, gc=False):
     upload_time: str | None = None
     size: int | None = None
     metadata_hashes: Mapping[str, str] | None = None
+    optional: bool = False
+    """Whether it is on the index that a build can do without."""
 
     @property
     def url(self) -> str:

@@ -3,9 +3,10 @@
 import os
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
+import msgspec
 from packaging.utils import canonicalize_name
 
 from builder.errors import BuildFailure, Cause
@@ -119,7 +120,11 @@ class Listings:
         page = self._fetcher.page(location.url, retries=retries, timeout=timeout, emit=emit)
         if page is None:
             return Listing(location, problem="there is no such page")
-        return Listing(location, parse_page(page), page.content_type, page.from_cache)
+        parsed = parse_page(page)
+        if location.optional:
+            links = [msgspec.structs.replace(link, optional=True) for link in parsed.links]
+            parsed = replace(parsed, links=links)
+        return Listing(location, parsed, page.content_type, page.from_cache)
 
     def _optional_page(self, location: Location, emit: Emit) -> Listing:
         if not self._outage:

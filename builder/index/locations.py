@@ -13,6 +13,11 @@ from builder.index.fetcher import Fetcher
 from builder.index.urls import is_local, is_remote, origin_of, shown, url_of
 from builder.settings import Settings
 
+ANY_PROJECT = "*"
+"""In `--package-index`, for every project that the index has."""
+MAIN_INDEX = ":main:"
+"""In `--package-index`, for the index of `--index-url`, or else the default one."""
+
 
 @dataclass(frozen=True)
 class Location:
@@ -47,7 +52,14 @@ class Locations:
         self.indexes = tuple({url.rstrip("/"): url for url in indexes}.values())
         places = (self._checked(place, "--find-links") for place in settings.find_links)
         self.find_links = tuple(dict.fromkeys(places))
-        self._ties = {} if settings.no_index else dict(map(self._tie, settings.package_index))
+        ties = [] if settings.no_index else list(map(self._tie, settings.package_index))
+        self._ties = dict(ties)
+        self._preferred = tuple(dict.fromkeys(url for name, url in ties if name == ANY_PROJECT))
+
+    def preferred(self, project: str) -> list[Location]:
+        """List the indexes of which the first to have the project is its only one."""
+        indexes = () if project in self._ties else self._preferred
+        return [Location(f"{index.rstrip('/')}/{project}/", index) for index in indexes]
 
     def of(self, project: str) -> list[Location]:
         """In order of precedence. `project` is normalised."""
@@ -60,11 +72,12 @@ class Locations:
 
     def _tie(self, text: str) -> tuple[str, str]:
         name, _, url = (part.strip() for part in text.partition("="))
-        if not url or not re.fullmatch(r"[\w.-]+", name):
+        if not url or not re.fullmatch(r"[\w.-]+|\*", name):
             raise UsageError(
                 f"--package-index: {shown(text)} is not NAME=URL.",
                 hint="Write it as acme-core=https://index.example/simple.",
             )
+        url = self.indexes[0] if url == MAIN_INDEX else url
         return canonicalize_name(name), self._checked(url, "--package-index")
 
     def _checked(self, text: str, flag: str) -> str:

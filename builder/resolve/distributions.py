@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from builder.errors import BuildFailure
+from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Warned
 from builder.index.background import Job
 from builder.index.candidate import Candidate
@@ -27,6 +27,9 @@ from builder.resolve.resolved import Resolved
 from builder.util.text import printable
 
 _DOWNLOADS_AT_ONCE = 8
+_MOST_OUTAGES = 2
+"""Files of the optional index that may be out of reach before its others are not tried."""
+_INDEX_IS_DOWN = "its index does not serve its files"
 MOST_TRIAL_BUILDS = 3
 """Sdists of one project that are built only to learn their requirements."""
 
@@ -70,6 +73,7 @@ class Distributions:
         self._installed = {each.candidate: each.path for each in installed}
         self._accepted = set(self._installed)
         self._trial_builds: Counter[str] = Counter()
+        self._outages = 0
 
     def begin(self, candidate: Candidate) -> Job[_Facts]:
         """Start on a candidate's metadata in the background."""
@@ -158,7 +162,7 @@ class Distributions:
 
     def _learn(self, candidate: Candidate, facts: _Facts) -> None:
         self._facts[candidate] = facts
-        if facts.flaw:
+        if facts.flaw and facts.flaw is not _INDEX_IS_DOWN:
             message = f"Passing over {candidate.filename}: {facts.flaw.rstrip('.')}."
             self._emit(Warned("passed-over", printable(message)))
 
@@ -187,13 +191,22 @@ class Distributions:
             return None
 
     def _download_wheel(self, candidate: Candidate, emit: Emit) -> _Facts:
-        return self._read_wheel(candidate, self._download(candidate, emit))
+        if candidate.optional and self._outages >= _MOST_OUTAGES:
+            return _Facts(flaw=_INDEX_IS_DOWN)
+        try:
+            return self._read_wheel(candidate, self._download(candidate, emit))
+        except BuildFailure as failure:
+            if not candidate.optional or failure.cause is Cause.HOST:
+                raise
+            self._outages += failure.cause.transient and not self._finder.settings.offline
+            return _Facts(flaw=failure.message)
 
     def _download(self, candidate: Candidate, emit: Emit) -> Path:
         path = self._finder.fetcher.download(candidate.url, hashes=candidate.hashes, emit=emit)
         check_allowed(
             path, candidate.filename, candidate.name, self._hashes.get(candidate.name, ())
         )
+        self._finder.lock.check_size(candidate.name, candidate.filename, path)
         return path
 
     def _read_wheel(self, candidate: Candidate, wheel: Path) -> _Facts:

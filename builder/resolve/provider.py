@@ -71,6 +71,7 @@ class Policy:
     constraints: Mapping[str, Sequence[Requirement]]
     installed: Mapping[str, Candidate]
     provided: Collection[str]
+    locked: Collection[str]
     as_of: datetime | None
     prefer_binary: bool
     no_binary: Collection[str]
@@ -165,6 +166,9 @@ class Provider(AbstractProvider[Need, Choice, Key]):
             yield Need((name, ()), Requirement(f"{name}=={chosen.version}"), chain, chosen)
         applies = self._finder.applies
         requirements = self._distributions.metadata(chosen).requirements or ()
+        if name in self._policy.locked:
+            # A lock lists its dependencies, but not those of an extra that something else asks for.
+            requirements = tuple(r for r in requirements if extras and not applies(r))
         if extras:
             wanted = (r for r in requirements if any(applies(r, extra) for extra in extras))
             yield from self._needs((r for r in wanted if not applies(r)), chain)

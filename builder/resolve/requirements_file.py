@@ -12,7 +12,8 @@ from packaging.requirements import Requirement
 
 from builder.errors import UsageError, did_you_mean
 from builder.index.urls import is_local, path_of, shown
-from builder.resolve.entries import Entry, RequirementsFile, located, parse_entry
+from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
+from builder.resolve.formats.detect import read_toml_requirements
 from builder.util.userfiles import read_text
 
 __all__ = ["Entry", "RequirementsFile", "read_constraints", "read_requirements"]
@@ -25,7 +26,7 @@ _SHORT = {
     "-e": "--editable",
     "-C": "--config-settings",
 }
-_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes")
+_SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _LISTS = ("--extra-index-url", "--trusted-host", "--no-binary", "--only-binary")
 _REFUSED = {
     "--editable": "A wheel cannot be editable. Name the folder without -e.",
@@ -37,17 +38,18 @@ _REFUSED = {
 _WITH_VALUES = tuple(dict.fromkeys((*_SHORT.values(), *_LISTS, *_REFUSED, "--hash")))
 _DIGEST_LENGTHS = {"sha256": 64, "sha384": 96, "sha512": 128}
 _MOST_NESTED_FILES = 50
+_MAIN_ONLY = Selection()
 
 
-def read_requirements(path: Path) -> RequirementsFile:
-    """Read a requirements file with those it includes, a pyproject.toml or a pylock.toml."""
-    if path.suffix.lower() == ".toml":
-        from builder.resolve.toml_files import read_toml_requirements
-
-        return read_toml_requirements(path)
+def read_requirements(path: Path, selection: Selection = _MAIN_ONLY) -> RequirementsFile:
+    """Read a requirements file with those it includes, a pyproject.toml or a lock file."""
+    if path.suffix.lower() in (".toml", ".lock") and (
+        file := read_toml_requirements(path, selection)
+    ):
+        return file
     reader = _Reader(path)
     reader.read(path, read_text(path), (), constrains=False)
-    return reader.result
+    return reader.finish()
 
 
 def read_constraints(paths: Iterable[Path]) -> tuple[Requirement, ...]:
@@ -55,6 +57,8 @@ def read_constraints(paths: Iterable[Path]) -> tuple[Requirement, ...]:
     constraints: list[Requirement] = []
     for path in paths:
         file = read_requirements(path)
+        if file.choose and not file.requirements and path.suffix != ".toml":
+            raise UsageError(f"{path} cannot be a constraints file.", hint="Name it with -r.")
         for entry in file.requirements:
             with located(entry.origin):
                 _check_constraint(entry)
@@ -88,6 +92,14 @@ class _Reader:
                     self._seen.add(key)
                     self.read(file, content, trail, constrains=as_constraints)
 
+    def finish(self) -> RequirementsFile:
+        file = self.result
+        if file.require_hashes and file.no_require_hashes:
+            raise UsageError(f"{file.path} has both --require-hashes and --no-require-hashes.")
+        if not file.no_require_hashes:
+            file.require_hashes |= any(entry.hashes for entry in file.requirements)
+        return file
+
     def _add(
         self,
         spec: str,
@@ -101,7 +113,6 @@ class _Reader:
                 raise UsageError(f"{option} must be on a line of its own.")
         entry = _entry(spec, folder, origin)
         entry = replace(entry, hashes=tuple(_hash(value) for _, value in options))
-        self.result.require_hashes |= bool(options) and not constrains
         if constrains:
             _check_constraint(entry)
         (self.result.constraint_entries if constrains else self.result.requirements).append(entry)
@@ -209,6 +220,8 @@ def _included(value: str, trail: Sequence[Path]) -> Path:
 
 
 def _check_constraint(entry: Entry) -> None:
+    if entry.problem and not entry.marker:
+        raise entry.problem
     if isinstance(entry.spec, Path):
         raise UsageError("A constraint cannot be a path.", hint="Write NAME==VERSION.")
     if entry.extras:

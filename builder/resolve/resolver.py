@@ -31,6 +31,7 @@ def resolve(
     installed: Sequence[Resolved] = (),
     as_of: datetime | None = None,
     provided: Collection[str] = (),
+    locked: Collection[str] = (),
     emit: Emit = ignore,
     prefer_binary: bool = True,
     no_binary: Collection[str] = (),
@@ -43,10 +44,11 @@ def resolve(
     """A wheel for each project needed, dependencies first.
 
     `build` makes a wheel of an sdist. `installed` are kept where they fit, and `provided` names
-    count as satisfied. Releases later than `as_of` are a last resort, oldest first. `hashes` has
-    the `sha256:HEX` that each project's file may have. `reject` gives a reason to pass over a
-    published wheel. Without `local_files`, the requirements, being a stranger's, may not name
-    `file:` URLs. The three callables are called only on this thread.
+    count as satisfied. What `locked` projects require is not looked at. Releases later than `as_of`
+    are a last resort, oldest first. `hashes` has the `sha256:HEX` that each project's file may
+    have. `reject` gives a reason to pass over a published wheel. Without `local_files`, the
+    requirements, being a stranger's, may not name `file:` URLs. The three callables are called
+    only on this thread.
 
     With `presume`, an sdist is not built: that gives its metadata, on any thread, and the result
     has the sdist in place of a wheel. A failure that lies with one project is a ProjectFailure.
@@ -62,6 +64,7 @@ def resolve(
         constraints=_by_project(filter(finder.applies, constraints)),
         installed={each.candidate.name: each.candidate for each in installed},
         provided=frozenset(map(canonicalize_name, provided)),
+        locked=frozenset(map(canonicalize_name, locked)),
         as_of=as_of,
         prefer_binary=prefer_binary,
         no_binary=no_binary,

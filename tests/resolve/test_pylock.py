@@ -7,7 +7,7 @@ from builder.settings import Settings
 from builder.wheelhouse.request import read_requests
 
 ARM32, ARM64 = (f"marker = \"platform_machine == '{name}'\"" for name in ("armv7l", "aarch64"))
-REPOSITORY = 'vcs = { type = "git", url = "https://git.example/a", commit-id = "1" }'
+REPOSITORY = 'vcs = { type = "hg", url = "https://git.example/a", commit-id = "1" }'
 
 
 def sdist(version="1", algorithm="sha256"):

@@ -180,8 +180,9 @@ def test_pylock(write, tmp_path):
     pins = [f"{entry.spec.name}{entry.spec.specifier}" for entry in file.for_target(PLATFORM)]
     assert (pins, file.hashes(PLATFORM)) == (["a==1", "b==2"], {"a": (A,), "b": (B,)})
     assert file.apply(Settings(), PLATFORM) == Settings(
-        package_index=("a=https://index.example/simple",), find_links=(str(tmp_path / "wheels"),)
+        package_index=("a=https://index.example/simple",)
     )
+    assert file.requirements[1].files[0].url == (tmp_path / "wheels/b-2-py3-none-any.whl").as_uri()
     assert not file.apply(Settings(index_url="https://mirror.example"), PLATFORM).package_index
     with pytest.raises(UsageError, match=r"is for Python >=3\.11"):
         file.for_target(OTHER_TARGETS["older"])
@@ -207,3 +208,11 @@ def test_any_text_is_read_or_refused_by_line(tmp_path_factory, text):
         assert error.message.startswith(f"{path}:")
     else:
         assert all(isinstance(entry.spec, R | Path) for entry in entries)
+
+
+def test_no_require_hashes(write):
+    text = f"a==1 --hash={A}\nb\n--no-require-hashes\n"
+    file = read_requirements(write(text))
+    assert (file.require_hashes, file.hashes(PLATFORM)) == (False, {"a": (A,)})
+    with pytest.raises(UsageError, match="has both"):
+        read_requirements(write(text + "--require-hashes"))

@@ -319,3 +319,48 @@ def test_a_rejected_wheel_gives_way_to_its_sdist(world, events, metadata):
     assert (world.built, sorted(seen)) == (["a 1"], ["a", "b", "c"])
     (warning,) = events.of(Warned)
     assert warning.message == "Passing over a-1-py3-none-any.whl: it is empty."
+
+
+@pytest.fixture
+def optional(serve, index, monkeypatch):
+    """The optional index, beside `index` as the default one. Use it with `DEFAULTS`."""
+    optional = serve("html")
+    monkeypatch.setattr("builder.settings.PIWHEELS", optional.url)
+    monkeypatch.setattr("builder.index.locations.default_index", lambda: index.url)
+    return optional
+
+
+DEFAULTS = {"index_url": None}
+
+
+@pytest.mark.parametrize("reply", [Reply(404), Reply(403), Reply(503), Reply(body="other bytes")])
+def test_a_bad_file_on_the_optional_index_is_passed_over(world, optional, events, reply):
+    world.sdist("a 1")
+    optional.add(make_wheel(world.folder, "a", "1"))
+    optional.always("/files/*", reply)
+    assert (world.resolve("a", settings=DEFAULTS), world.built) == (["a 1"], ["a 1"])
+    assert ["a-1-py3-none-any.whl" in warning.message for warning in events.of(Warned)] == [True]
+
+
+def test_an_optional_index_that_serves_no_file_is_not_asked_for_each(world, optional):
+    world.sdist("a 9")
+    for version in range(1, 10):
+        optional.add(make_wheel(world.folder, "a", str(version)))
+    optional.always("/files/*", Reply(503))
+    assert world.resolve("a", settings=DEFAULTS) == ["a 9"]
+    assert len({path for path in optional.paths if "/files/" in path}) == 2
+
+
+def test_the_first_preferred_index_to_have_a_project_is_its_only_one(world, serve):
+    (own := serve()).add(make_wheel(world.folder, "private", "1", requires=["public"]))
+    world.wheel("private 9")
+    world.wheel("public 1")
+    chosen = world.resolve("private", settings={"package_index": (f"*={own.url}",)})
+    assert chosen == ["public 1", "private 1"]
+    assert "/simple/private/" not in world.index.paths
+
+
+def test_what_a_locked_project_requires_is_not_looked_at(world):
+    world.wheel("a 1", "b<1", "omitted")
+    world.wheel("b 1")
+    assert world.resolve("a==1", "b==1", locked=["a", "b"]) == ["b 1", "a 1"]

@@ -246,5 +246,8 @@ class _Handler(BaseHTTPRequestHandler):
         if reply.fault:
             self.close_connection = True
 
+    def do_HEAD(self):
+        self.send_error(405)  # On this, uv and Poetry fall back to GET.
+
     def log_message(self, *arguments):
         pass

@@ -1,0 +1,272 @@
+"""Requirements from a `uv.lock`: the packages that `uv sync --no-default-groups` would install."""
+
+from collections import deque
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import parse_qs
+
+import msgspec
+
+from builder.errors import UsageError
+from builder.index.links import Link
+from builder.index.urls import filename_of, is_remote, url_of
+from builder.platforms import Platform
+from builder.resolve.entries import Entry, RequirementsFile, Selection, holds
+from builder.resolve.formats.common import (
+    archive_reference,
+    checkable_hashes,
+    git_reference,
+    make_entry,
+    parse_marker,
+    parse_python,
+    settled,
+    split_hash,
+)
+from builder.util.userfiles import convert
+
+_VERSION = 1
+_RELOCK = "Run `uv lock` again."
+
+
+class _Table(msgspec.Struct, frozen=True, rename="kebab"):
+    pass
+
+
+class _Edge(_Table, frozen=True):
+    """A dependency. It has a version and a source only where the name is locked twice."""
+
+    name: str
+    version: str | None = None
+    source: dict[str, str] | None = None
+    marker: str | None = None
+    extra: tuple[str, ...] = ()
+    extras: tuple[str, ...] = ()
+    """The manifest's spelling."""
+
+
+class _File(_Table, frozen=True):
+    url: str | None = None
+    path: str | None = None
+    hash: str | None = None
+    size: int | None = None
+    upload_time: str | None = None
+
+
+class _Declared(_Table, frozen=True):
+    provides_extras: tuple[str, ...] = ()
+    requires_dev: dict[str, Any] = {}
+
+
+class _Package(_Table, frozen=True):
+    name: str
+    source: dict[str, str]
+    version: str | None = None
+    resolution_markers: tuple[str, ...] = ()
+    dependencies: tuple[_Edge, ...] = ()
+    optional_dependencies: dict[str, tuple[_Edge, ...]] = {}
+    dev_dependencies: dict[str, tuple[_Edge, ...]] = {}
+    sdist: _File | None = None
+    wheels: tuple[_File, ...] = ()
+    metadata: _Declared = _Declared()
+
+    @property
+    def folder(self) -> str | None:
+        kinds = ("editable", "directory", "virtual")
+        return next((self.source[kind] for kind in kinds if kind in self.source), None)
+
+
+class _Manifest(_Table, frozen=True):
+    """What belongs to no package: a script's requirements, or a bare workspace's groups."""
+
+    members: tuple[str, ...] = ()
+    requirements: tuple[_Edge, ...] = ()
+    dependency_groups: dict[str, tuple[_Edge, ...]] = {}
+
+
+class _Choice(_Table, frozen=True):
+    package: str
+    extra: str | None = None
+    group: str | None = None
+
+    @property
+    def as_extra(self) -> str:
+        """The name by which markers ask for it."""
+        kind = "extra" if self.extra else "group" if self.group else "project"
+        parts = (kind, str(len(self.package)), self.package, self.extra or self.group)
+        return "-".join(filter(None, parts))
+
+
+class _Lock(_Table, frozen=True):
+    requires_python: str = ""
+    supported_markers: tuple[str, ...] = ()
+    conflicts: tuple[tuple[_Choice, ...], ...] = ()
+    manifest: _Manifest = _Manifest()
+    package: tuple[_Package, ...] = ()
+
+
+def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
+    if data.get("version") != _VERSION or "distribution" in data:
+        raise UsageError(
+            f"{path} is a uv.lock of version {data.get('version', 'none')!s:.20},"
+            f" and only version {_VERSION} is known.",
+            hint="Name the file that `uv export -o pylock.toml` writes.",
+        )
+    lock = convert(data, _Lock, path)
+    graph = _Graph(path, lock, selection)
+    markers = (parse_marker(text, path) for text in lock.supported_markers)
+    return RequirementsFile(
+        path,
+        choose=graph.entries,
+        offered=graph.offered(),
+        requires_python=[parse_python(lock.requires_python, path)],
+        environments=list(filter(None, markers)),
+    )
+
+
+class _Graph:
+    """The lock's packages, and the way from the project to those that a target needs."""
+
+    def __init__(self, path: Path, lock: _Lock, selection: Selection) -> None:
+        self._path = path
+        self._lock = lock
+        self._selection = selection
+        self._positions: dict[str, list[int]] = {}
+        for position, package in enumerate(lock.package):
+            self._positions.setdefault(package.name, []).append(position)
+        members = [each for each in lock.package if each.name in lock.manifest.members]
+        self._roots = [each for each in lock.package if each.folder in (".", "")] or members
+        if lock.package and not (self._roots or lock.manifest != _Manifest()):
+            raise UsageError(f"{path} does not say which project it locks.", hint=_RELOCK)
+
+    def offered(self) -> Selection:
+        extras, groups = set[str](), set(self._lock.manifest.dependency_groups)
+        for root in self._roots:
+            extras.update(root.optional_dependencies, root.metadata.provides_extras)
+            groups.update(root.dev_dependencies, root.metadata.requires_dev)
+        return Selection.of(extras, groups)
+
+    def entries(self, platform: Platform) -> list[Entry]:
+        chosen = {
+            choice.as_extra
+            for root in self._roots
+            for choice in (
+                _Choice(root.name),
+                *(_Choice(root.name, extra=extra) for extra in self._selection.extras),
+                *(_Choice(root.name, group=group) for group in self._selection.groups),
+            )
+        }
+        # An extra may turn on another, on which the markers of other edges depend.
+        while True:
+            reached = self._walk(platform, chosen)
+            more = {_Choice(self._lock.package[at].name, extra).as_extra for at, extra in reached}
+            if more <= chosen:
+                break
+            chosen |= more
+        self._check_conflicts(chosen)
+        positions = sorted({position for position, _ in reached})
+        return [self._entry(p) for p in positions if "virtual" not in self._lock.package[p].source]
+
+    def _walk(self, platform: Platform, chosen: set[str]) -> set[tuple[int, str | None]]:
+        """Return the position of each package that is needed, alone and with each of its extras."""
+
+        def is_true(text: str | None) -> bool:
+            marker = parse_marker(text, self._path)
+            return not marker or holds(settled(marker, chosen), platform, self._path)
+
+        reached: set[tuple[int, str | None]] = set()
+        pending = deque(self._first_edges())
+        while pending:
+            if not is_true((edge := pending.popleft()).marker):
+                continue
+            positions = self._positions_of(edge)
+            for position in positions:
+                package = self._lock.package[position]
+                if len(positions) > 1 and not any(map(is_true, package.resolution_markers or [""])):
+                    continue
+                for extra in (None, *edge.extra, *edge.extras):
+                    if (position, extra) not in reached:
+                        reached.add((position, extra))
+                        optional = package.optional_dependencies.get(extra or "", ())
+                        pending += optional if extra else package.dependencies
+        return reached
+
+    def _first_edges(self) -> Iterator[_Edge]:
+        manifest = self._lock.manifest
+        yield from manifest.requirements
+        for root in self._roots:
+            yield _Edge(root.name, source=root.source, extra=tuple(self._selection.extras))
+        for groups in (manifest.dependency_groups, *(r.dev_dependencies for r in self._roots)):
+            for group in self._selection.groups:
+                yield from groups.get(group, ())
+
+    def _positions_of(self, edge: _Edge) -> list[int]:
+        packages = self._lock.package
+        positions = [
+            at
+            for at in self._positions.get(edge.name, ())
+            if edge.version in (None, packages[at].version)
+            if edge.source in (None, packages[at].source)
+        ]
+        if not positions:
+            raise UsageError(f"{self._path} needs {edge.name}, and lacks it.", hint=_RELOCK)
+        return positions
+
+    def _check_conflicts(self, chosen: set[str]) -> None:
+        for rivals in self._lock.conflicts:
+            names = [c.extra or c.group or c.package for c in rivals if c.as_extra in chosen]
+            if len(names) > 1:
+                raise UsageError(
+                    f"{self._path} says that {' and '.join(names)} conflict.", hint="Choose one."
+                )
+
+    def _entry(self, position: int) -> Entry:
+        package, origin = self._lock.package[position], f"{self._path}: package[{position}]"
+        registry = package.source.get("registry", "")
+        files = [self._link(package, each) for each in (package.sdist, *package.wheels) if each]
+        try:
+            hashes = checkable_hashes(package.name, [file.hashes for file in files])
+            wanted = self._wanted(package)
+        except UsageError as error:
+            return make_entry(package.name, error, origin)
+        return replace(
+            make_entry(package.name, wanted, origin),
+            hashes=hashes,
+            files=tuple(files) if registry else (),
+            index=registry if is_remote(registry) else None,
+            is_locked=True,
+        )
+
+    def _wanted(self, package: _Package) -> str | Path:
+        source = package.source
+        if "registry" in source and (package.sdist or package.wheels):
+            return f"=={package.version}"
+        if "registry" in source:
+            raise UsageError(f"{package.name} is locked with no files.", hint=_RELOCK)
+        if "git" in source:
+            place, _, commit = source["git"].partition("#")
+            url, _, query = place.partition("?")
+            options = parse_qs(query)
+            if commit and options.keys() <= {"subdirectory", "tag", "branch", "rev"}:
+                return git_reference(url, commit, options.get("subdirectory", [""])[0])
+        if "url" in source:
+            return archive_reference(source["url"], source.get("subdirectory"))
+        if (path := source.get("path", package.folder)) is not None:
+            return self._path.parent / path
+        raise UsageError(
+            f"{package.name} has a kind of source that is not supported.",
+            hint="Give it a `path` source, and lock again.",
+        )
+
+    def _link(self, package: _Package, file: _File) -> Link:
+        # A path is relative to the local registry that holds it.
+        folder = self._path.parent / package.source.get("registry", "")
+        url = file.url or url_of(folder / (file.path or ""))
+        return Link(
+            href=url,
+            filename=filename_of(url),
+            hashes=split_hash(file.hash),
+            size=file.size,
+            upload_time=file.upload_time,
+        )
