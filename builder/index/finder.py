@@ -33,6 +33,7 @@ from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Location, Locations
 from builder.index.locked import LockedFiles, choose_search
+from builder.index.repositories import is_repository, parse_repository
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
 from builder.platforms import Platform
@@ -150,12 +151,14 @@ class Finder:
 
     def direct(self, project: str, url: str) -> Candidate:
         """The file of a `name @ url` requirement. It is fetched if its name gives no version."""
+        if is_repository(url):
+            return self._repository(project, url)
         link = bare_link(self.fetcher.credentials.take(url))
         if not ((is_remote(url) or is_local(url)) and is_archive(link.filename)):
             raise BuildFailure(
                 Cause.NOT_FOUND,
                 f"{project} @ {shown(url)} is not the URL of a wheel or an sdist.",
-                hint="For a repository, check it out and name the folder.",
+                hint="Of repositories, only git's can be fetched, as git+https://HOST/PATH@REVISION.",
             )
         try:
             if "/" in link.filename or link.filename[0] == "." or not link.filename.isprintable():
@@ -205,6 +208,21 @@ class Finder:
                 f"so it may be newer than {date:%Y-%m-%d}."
             )
             emit(Warned("as-of", message))
+
+    def _repository(self, project: str, url: str) -> Candidate:
+        try:
+            repository = parse_repository(url)
+        except ValueError as error:
+            message = f"Cannot use {project} @ {shown(url)}: {error}."
+            raise BuildFailure(Cause.NOT_FOUND, message) from None
+        self.fetcher.credentials.take(repository.url)
+        return Candidate(
+            name=project,
+            version=Version("0"),
+            version_known=False,
+            filename=f"{project}.tar",
+            url=str(repository),
+        )
 
     def _direct_sdist(self, project: str, url: str, specifier: SpecifierSet) -> Candidate:
         if bare_link(url).is_wheel:

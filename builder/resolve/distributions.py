@@ -21,7 +21,7 @@ from builder.index.metadata import (
     metadata_of_sdist,
     metadata_of_wheel,
 )
-from builder.index.urls import is_local, is_remote
+from builder.index.repositories import is_private
 from builder.resolve.failures import concerning
 from builder.resolve.resolved import Resolved
 from builder.util.text import printable
@@ -225,8 +225,8 @@ class Distributions:
             wanted = (metadata.requires_python or "")[:100]
             return _Facts(flaw=f"it requires Python {wanted}, and the target has {python}")
         urls = (requirement.url or "" for requirement in metadata.requirements or ())
-        if is_remote(candidate.url) and any(map(is_local, urls)):
-            return _Facts(flaw="it comes from a server and requires a local file")
+        if not is_private(candidate.url) and any(map(is_private, urls)):
+            return _Facts(flaw="it comes from a server and requires a local file or an SSH key")
         return _Facts(metadata, wheel)
 
 

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
@@ -21,7 +22,8 @@ from builder.index.background import Job
 from builder.index.candidate import Candidate
 from builder.index.finder import Finder, combined_specifier
 from builder.index.pins import is_exact
-from builder.index.urls import anonymous, shown
+from builder.index.repositories import is_repository, parse_repository
+from builder.index.urls import anonymous, is_local, shown
 from builder.resolve.distributions import Distributions
 from builder.resolve.failures import concerning
 
@@ -196,6 +198,8 @@ class Provider(AbstractProvider[Need, Choice, Key]):
             project: str = canonicalize_name(requirement.name)
             if project in self._policy.provided:
                 continue
+            if chain and requirement.url and self._has_its_source(project, requirement.url):
+                requirement = Requirement(f"{project}[{','.join(requirement.extras)}]")
             by_project.setdefault(project, []).append(requirement)
             needs.append(Need((project, ()), requirement, chain))
             if extras := tuple(sorted(set(map(canonicalize_name, requirement.extras)))):
@@ -203,6 +207,11 @@ class Provider(AbstractProvider[Need, Choice, Key]):
         for project, wishes in by_project.items():
             self._get_ahead(project, [*wishes, *self._policy.constraints.get(project, ())])
         return needs
+
+    def _has_its_source(self, project: str, url: str) -> bool:
+        """Tell whether a lock or a local build stands for the URL in some wheel's metadata."""
+        policy = self._policy
+        return project in policy.locked or (project in policy.installed and is_local(url))
 
     def _get_ahead(self, project: str, wishes: Sequence[Requirement]) -> None:
         """Have a new project's pages and likeliest file on their way before the resolver asks."""
@@ -269,6 +278,9 @@ class Provider(AbstractProvider[Need, Choice, Key]):
 
 
 def _satisfies(requirement: Requirement, candidate: Candidate) -> bool:
+    if requirement.url and is_repository(requirement.url):
+        with suppress(ValueError):
+            return str(parse_repository(requirement.url)) == candidate.url
     if requirement.url:
         return anonymous(requirement.url).partition("#")[0] == candidate.url
     return requirement.specifier.contains(candidate.version, prereleases=True)

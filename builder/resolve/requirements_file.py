@@ -14,6 +14,7 @@ from builder.errors import UsageError, did_you_mean
 from builder.index.urls import is_local, path_of, shown
 from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
 from builder.resolve.formats.detect import read_toml_requirements
+from builder.resolve.spec import editable_spec
 from builder.util.userfiles import read_text
 
 __all__ = ["Entry", "RequirementsFile", "read_constraints", "read_requirements"]
@@ -29,13 +30,13 @@ _SHORT = {
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _LISTS = ("--extra-index-url", "--trusted-host", "--no-binary", "--only-binary")
 _REFUSED = {
-    "--editable": "A wheel cannot be editable. Name the folder without -e.",
     "--config-settings": "Put config settings in a recipe for the package.",
     "--global-option": "Put config settings in a recipe for the package.",
     "--install-option": "Put config settings in a recipe for the package.",
     "--use-feature": "Remove it: it switches on a feature of pip.",
 }
 _WITH_VALUES = tuple(dict.fromkeys((*_SHORT.values(), *_LISTS, *_REFUSED, "--hash")))
+_EDITABLE = re.compile(r"(?:-e\s*|--editable[\s=]+)(?=\S)")
 _DIGEST_LENGTHS = {"sha256": 64, "sha384": 96, "sha512": 128}
 _MOST_NESTED_FILES = 50
 _MAIN_ONLY = Selection()
@@ -111,8 +112,10 @@ class _Reader:
         for option, _ in options:
             if option != "--hash":
                 raise UsageError(f"{option} must be on a line of its own.")
-        entry = _entry(spec, folder, origin)
-        entry = replace(entry, hashes=tuple(_hash(value) for _, value in options))
+        editable = _EDITABLE.match(spec)
+        entry = _entry(editable_spec(spec[editable.end() :]) if editable else spec, folder, origin)
+        hashes = tuple(_hash(value) for _, value in options)
+        entry = replace(entry, hashes=hashes, editable=bool(editable))
         if constrains:
             _check_constraint(entry)
         (self.result.constraint_entries if constrains else self.result.requirements).append(entry)
@@ -124,6 +127,8 @@ class _Reader:
                 "--hash has no requirement before it.",
                 hint="End the line above with a backslash.",
             )
+        if option == "--editable":
+            raise UsageError("--editable must start its line.")
         if option == "--index-url":
             self.result.index_url = value
         elif option == "--find-links":
@@ -161,7 +166,8 @@ def _expanded(line: str) -> str:
 
 def _split(line: str) -> tuple[str, list[tuple[str, str]]]:
     """The requirement, if any, and the options by their long names."""
-    start = re.search(r"(?:^|\s)-", line)
+    editable = _EDITABLE.match(line)
+    start = re.compile(r"(?:^|\s)-").search(line, editable.end() if editable else 0)
     if not start:
         return line, []
     names = [*_SWITCHES, *(f"{name}=" for name in _WITH_VALUES)]

@@ -13,7 +13,8 @@ from builder.events import DirectoryCreated, Emit, Event, Warned, ignore
 from builder.index.candidate import Candidate
 from builder.index.finder import Finder
 from builder.index.metadata import Metadata
-from builder.index.urls import is_local, shown
+from builder.index.repositories import is_private
+from builder.index.urls import shown
 from builder.resolve.conflicts import explain_conflict
 from builder.resolve.distributions import Distributions, Revised
 from builder.resolve.provider import Choice, Key, Need, Policy, Provider
@@ -105,10 +106,11 @@ def resolve(
 
 def _refuse_local_files(requirements: Iterable[Requirement]) -> None:
     for requirement in requirements:
-        if is_local(requirement.url or ""):
+        if is_private(requirement.url or ""):
             raise BuildFailure(
                 Cause.UNRESOLVABLE,
-                f"The package requires {shown(str(requirement))}, a file on this machine.",
+                f"The package requires {shown(str(requirement))},"
+                " a file on this machine or a host that takes your SSH key.",
                 hint="A package cannot name local files. Offer it with --find-links instead.",
             )
 

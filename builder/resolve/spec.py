@@ -8,10 +8,12 @@ from packaging.requirements import Requirement
 
 from builder.errors import UsageError
 from builder.index.filenames import is_archive, parse_requirement, project_in
+from builder.index.repositories import is_repository, parse_repository
 from builder.index.urls import filename_of, is_local, is_remote, path_of, shown, url_of
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:|git@", re.IGNORECASE)
 _VERSION_CONTROL = re.compile(r"(git|hg|svn|bzr)[+:@]", re.IGNORECASE)
+_GIT_HINT = "Write 'NAME @ git+https://HOST/PATH@REVISION', or check it out and name the folder."
 _BARE_VERSION = re.compile(r"v?\d+(\.\d+)+((a|b|rc|\.post|\.dev)\d+)*")
 _NAME = r"^([\w.-]+(?:\[[^\]]*\])?)"
 _MENDS = (
@@ -53,6 +55,12 @@ def parse_spec(text: str, base: Path = Path()) -> Requirement | Path:
     if text.endswith((".txt", ".toml")) and os.path.isfile(base / text):
         raise UsageError(f"{text} is a file, not a package.", hint=f"Did you mean -r {text}?")
     return requirement
+
+
+def editable_spec(text: str) -> str:
+    """Return the spec for what follows `-e`, where even a bare name is a folder."""
+    text = re.sub(r"""^(["'])(.*)\1""", r"\2", text.strip())
+    return text if looks_like_path(text) or ":" in text else f"./{text}"
 
 
 def looks_like_path(text: str) -> bool:
@@ -102,7 +110,7 @@ def _from_reference(requirement: Requirement, url: str, base: Path) -> Requireme
     """`name @ url`, where other tools also allow a path."""
     if _URL.match(url):
         _check_url(url)
-        if is_remote(url):
+        if not is_local(url):
             return requirement
         path = path_of(url)
     elif looks_like_path(url):
@@ -119,17 +127,19 @@ def _from_reference(requirement: Requirement, url: str, base: Path) -> Requireme
 
 
 def _check_url(url: str) -> None:
-    if _VERSION_CONTROL.match(url):
-        raise UsageError(
-            f"{shown(url)} is a repository, and those are not supported.",
-            hint="Check it out and name the folder, or give the URL of an archive.",
-        )
-    if not (is_local(url) or (is_remote(url) and is_archive(filename_of(url)))):
+    if is_repository(url):
+        try:
+            parse_repository(url)
+        except ValueError as error:
+            raise UsageError(f"Cannot use {shown(url)}: {error}.", hint=_GIT_HINT) from None
+    elif _VERSION_CONTROL.match(url):
+        raise UsageError(f"{shown(url)} is a repository that is not supported.", hint=_GIT_HINT)
+    elif not (is_local(url) or (is_remote(url) and is_archive(filename_of(url)))):
         raise UsageError(f"{shown(url)} is not the HTTP or file: URL of an sdist or a wheel.")
 
 
 def _named_by_file(url: str, marker: str = "") -> Requirement:
-    if project := project_in(filename_of(url)):
+    if not is_repository(url) and (project := project_in(filename_of(url))):
         return _direct(project, url, marker)
     raise UsageError(
         f"{shown(url)} does not say which project it is.", hint=f"Write 'NAME @ {shown(url)}'."

@@ -17,7 +17,7 @@ from builder.resolve.formats.poetry_tables import version_ranges
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.settings import Settings
 from tests.index.conftest import OTHER_TARGETS, PLATFORM
-from tests.support.locked import PROJECTS
+from tests.support.locked import COMMIT, PROJECTS
 
 ARM64 = msgspec.structs.replace(PLATFORM, machine="aarch64")
 LOCKS = ["uv/uv.lock", "poetry-2/poetry.lock", "poetry-1/poetry.lock"]
@@ -261,3 +261,10 @@ def test_any_wrong_value_is_read_or_refused(tmp_path_factory, name, random, valu
         assert str(folder) in error.message
     finally:
         (folder / name).write_text(original)
+
+
+@pytest.mark.parametrize("path", LOCKS + TABLES)
+def test_a_url_and_a_repository(path):
+    far, revision = wanted(path, ["far"]), COMMIT if path in LOCKS else "v1"
+    assert far["remote"] == "https://index.example/files/remote-1.0-py3-none-any.whl"
+    assert far["tool"] == f"git+https://git.example/tool.git@{revision}#subdirectory=python"

@@ -96,8 +96,12 @@ def test_paths_keep_their_extras_and_markers(write, tmp_path):
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("-e .", "--editable is not supported"),
-        ("git+https://me:hunter2@code.example/a#egg=a", "is a repository"),
+        ("-e gone", "gone does not exist"),
+        ("--pre -e .", "must start its line"),
+        ("hg+https://me:hunter2@code.example/a#egg=a", "is a repository"),
+        ("a @ git+https://me:hunter2@code.example/a@--upload-pack=x", "not a branch"),
+        ("a @ git+https://code.example/a#subdirectory=../b", "not inside the repository"),
+        ("git+https://code.example/a-1.zip", "does not say which project"),
         ("a --config-settings x=y", "not supported"),
         ("a --pre", "line of its own"),
         ("a=1.2", "Did you mean a==1.2?"),
@@ -216,3 +220,10 @@ def test_no_require_hashes(write):
     assert (file.require_hashes, file.hashes(PLATFORM)) == (False, {"a": (A,)})
     with pytest.raises(UsageError, match="has both"):
         read_requirements(write(text + "--require-hashes"))
+
+
+@pytest.mark.parametrize("line", ["-e lib[x]", "-e ./lib[x]", "--editable='lib[x]'", "-elib[x]"])
+def test_an_editable_folder_is_an_ordinary_one(write, line):
+    folder = write("", "lib/setup.py").parent
+    (entry,) = read_requirements(write(line)).requirements
+    assert (entry.spec, entry.extras, entry.editable) == (folder, {"x"}, True)
