@@ -1,11 +1,13 @@
+import re
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from builder.cli import options
+from builder.cli import options, run
 from builder.errors import UsageError
 from builder.settings import Settings
 from builder.util.text import parse_size, printable
@@ -73,3 +75,12 @@ def test_sizes(number, unit):
 @given(st.text(st.sampled_from("\x1b[]0;1m\x07\x9b\n\r\u202ea\\")))
 def test_printable_text_has_nothing_for_a_terminal_to_obey(text):
     assert printable(text).isprintable()
+
+
+def test_the_help_of_run_has_each_flag_in_one_section_and_the_common_ones_first():
+    text = CliRunner().invoke(run.command, ["--help"]).output
+    common, _, rest = text.partition("\nCommon options:\n")[2].partition("\n\n")
+    assert all(flag in common for flag in ("--requirement", "--deps", "--target", "--wheel-dir"))
+    assert "--max-depth" in rest.partition("\nLimits:\n")[2]
+    listed = re.findall(r"^  (?:-\w, )?--([\w-]+)", text, re.MULTILINE)
+    assert len(listed) == len(set(listed)) and set(listed) >= {*Settings.__struct_encode_fields__}

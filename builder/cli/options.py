@@ -85,10 +85,36 @@ LIMITS: _Flags = {
 }
 EVERYTHING = TARGET | OUTPUT | INDEXES | RECIPES | SANDBOX | NETWORK | CACHE | LIMITS
 
+_SECTIONS = {
+    "Wheelhouse": WHEELHOUSE,
+    "Choosing files": INDEXES,
+    "Changing a build": RECIPES,
+    "Sandbox and cache": SANDBOX | CACHE,
+    "Network": NETWORK,
+    "Limits": LIMITS,
+}
+_COMMON = ("deps",)
+"""Shown first, with every flag that is in no section."""
+
 PATH = click.Path(path_type=Path, readable=False)
 """Checks nothing, but has the shell complete file names."""
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class SectionedCommand(click.Command):
+    """Lists its flags under titles in --help, the common ones first."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        titles = {name: title for title, flags in _SECTIONS.items() for name in flags}
+        rows: dict[str, list[tuple[str, str]]] = {t: [] for t in ("Common options", *_SECTIONS)}
+        for parameter in self.get_params(ctx):
+            if row := parameter.get_help_record(ctx):
+                title = None if parameter.name in _COMMON else titles.get(parameter.name or "")
+                rows[title or "Common options"].append(row)
+        for title in filter(rows.get, rows):
+            with formatter.section(title):
+                formatter.write_dl(rows[title])
 
 
 def with_settings(flags: _Flags) -> Decorator:

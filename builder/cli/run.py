@@ -25,7 +25,7 @@ _SPLIT_SPEC = re.compile(
 )
 
 
-@click.command()
+@click.command(cls=options.SectionedCommand)
 @click.argument("specs", metavar="[SPEC]...", nargs=-1, shell_complete=options.PATH.shell_complete)
 @click.option(
     "-r",

@@ -10,7 +10,7 @@ from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 
 
-@click.command()
+@click.command(cls=options.SectionedCommand)
 @click.argument("spec", shell_complete=options.PATH.shell_complete)
 @options.with_settings(options.EVERYTHING)
 def command(spec: str, settings: Settings) -> int:
