@@ -96,8 +96,12 @@ def test_paths_keep_their_extras_and_markers(write, tmp_path):
 @pytest.mark.parametrize(
     ("line", "problem"),
     [
-        ("-e .", "--editable is not supported"),
-        ("git+https://me:hunter2@code.example/a#egg=a", "is a repository"),
+        ("-e gone", "gone does not exist"),
+        ("--pre -e .", "must start its line"),
+        ("hg+https://me:hunter2@code.example/a#egg=a", "is a repository"),
+        ("a @ git+https://me:hunter2@code.example/a@--upload-pack=x", "not a branch"),
+        ("a @ git+https://code.example/a#subdirectory=../b", "not inside the repository"),
+        ("git+https://code.example/a-1.zip", "does not say which project"),
         ("a --config-settings x=y", "not supported"),
         ("a --pre", "line of its own"),
         ("a=1.2", "Did you mean a==1.2?"),
@@ -180,8 +184,9 @@ def test_pylock(write, tmp_path):
     pins = [f"{entry.spec.name}{entry.spec.specifier}" for entry in file.for_target(PLATFORM)]
     assert (pins, file.hashes(PLATFORM)) == (["a==1", "b==2"], {"a": (A,), "b": (B,)})
     assert file.apply(Settings(), PLATFORM) == Settings(
-        package_index=("a=https://index.example/simple",), find_links=(str(tmp_path / "wheels"),)
+        package_index=("a=https://index.example/simple",)
     )
+    assert file.requirements[1].files[0].url == (tmp_path / "wheels/b-2-py3-none-any.whl").as_uri()
     assert not file.apply(Settings(index_url="https://mirror.example"), PLATFORM).package_index
     with pytest.raises(UsageError, match=r"is for Python >=3\.11"):
         file.for_target(OTHER_TARGETS["older"])
@@ -207,3 +212,18 @@ def test_any_text_is_read_or_refused_by_line(tmp_path_factory, text):
         assert error.message.startswith(f"{path}:")
     else:
         assert all(isinstance(entry.spec, R | Path) for entry in entries)
+
+
+def test_no_require_hashes(write):
+    text = f"a==1 --hash={A}\nb\n--no-require-hashes\n"
+    file = read_requirements(write(text))
+    assert (file.require_hashes, file.hashes(PLATFORM)) == (False, {"a": (A,)})
+    with pytest.raises(UsageError, match="has both"):
+        read_requirements(write(text + "--require-hashes"))
+
+
+@pytest.mark.parametrize("line", ["-e lib[x]", "-e ./lib[x]", "--editable='lib[x]'", "-elib[x]"])
+def test_an_editable_folder_is_an_ordinary_one(write, line):
+    folder = write("", "lib/setup.py").parent
+    (entry,) = read_requirements(write(line)).requirements
+    assert (entry.spec, entry.extras, entry.editable) == (folder, {"x"}, True)
