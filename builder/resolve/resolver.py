@@ -13,7 +13,8 @@ from builder.events import DirectoryCreated, Emit, Event, Warned, ignore
 from builder.index.candidate import Candidate
 from builder.index.finder import Finder
 from builder.index.metadata import Metadata
-from builder.index.urls import is_local, shown
+from builder.index.repositories import is_private
+from builder.index.urls import shown
 from builder.resolve.conflicts import explain_conflict
 from builder.resolve.distributions import Distributions, Revised
 from builder.resolve.provider import Choice, Key, Need, Policy, Provider
@@ -31,6 +32,7 @@ def resolve(
     installed: Sequence[Resolved] = (),
     as_of: datetime | None = None,
     provided: Collection[str] = (),
+    locked: Collection[str] = (),
     emit: Emit = ignore,
     prefer_binary: bool = True,
     no_binary: Collection[str] = (),
@@ -43,10 +45,11 @@ def resolve(
     """A wheel for each project needed, dependencies first.
 
     `build` makes a wheel of an sdist. `installed` are kept where they fit, and `provided` names
-    count as satisfied. Releases later than `as_of` are a last resort, oldest first. `hashes` has
-    the `sha256:HEX` that each project's file may have. `reject` gives a reason to pass over a
-    published wheel. Without `local_files`, the requirements, being a stranger's, may not name
-    `file:` URLs. The three callables are called only on this thread.
+    count as satisfied. What `locked` projects require is not looked at. Releases later than `as_of`
+    are a last resort, oldest first. `hashes` has the `sha256:HEX` that each project's file may
+    have. `reject` gives a reason to pass over a published wheel. Without `local_files`, the
+    requirements, being a stranger's, may not name `file:` URLs. The three callables are called
+    only on this thread.
 
     With `presume`, an sdist is not built: that gives its metadata, on any thread, and the result
     has the sdist in place of a wheel. A failure that lies with one project is a ProjectFailure.
@@ -62,6 +65,7 @@ def resolve(
         constraints=_by_project(filter(finder.applies, constraints)),
         installed={each.candidate.name: each.candidate for each in installed},
         provided=frozenset(map(canonicalize_name, provided)),
+        locked=frozenset(map(canonicalize_name, locked)),
         as_of=as_of,
         prefer_binary=prefer_binary,
         no_binary=no_binary,
@@ -102,10 +106,11 @@ def resolve(
 
 def _refuse_local_files(requirements: Iterable[Requirement]) -> None:
     for requirement in requirements:
-        if is_local(requirement.url or ""):
+        if is_private(requirement.url or ""):
             raise BuildFailure(
                 Cause.UNRESOLVABLE,
-                f"The package requires {shown(str(requirement))}, a file on this machine.",
+                f"The package requires {shown(str(requirement))},"
+                " a file on this machine or a host that takes your SSH key.",
                 hint="A package cannot name local files. Offer it with --find-links instead.",
             )
 
