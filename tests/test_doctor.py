@@ -28,7 +28,6 @@ def machine(tmp_path):
     """Variables for a machine with bubblewrap and no other engine."""
 
     def machine(without=(), **stand_ins):
-        stand_ins = {"mmdebstrap": "echo mmdebstrap 1.0"} | stand_ins
         real = [name for name in PROGRAMS + QEMU if name not in (*without, *stand_ins)]
         return {"PATH": path_with(tmp_path / "bin", *real, **stand_ins)}
 
@@ -79,10 +78,12 @@ def test_run_gives_the_advice_that_doctor_gives(doctor, machine, cli, tmp_path):
 
 
 def test_people_get_each_miss_with_its_command(cli, machine):
-    ran = cli("doctor", "--offline", env=machine(without=["apt-get", "bwrap"], mmdebstrap="false"))
+    ran = cli(
+        "doctor", "--offline", env=machine(without=["apt-get", "bwrap"], **{"dpkg-deb": "false"})
+    )
     assert ran.status == 3
     assert "failed  apt-get: apt-get is not installed.\n" in ran.stdout
-    assert "next: Run `sudo apt install --reinstall mmdebstrap`.\n" in ran.stdout
+    assert "next: Run `sudo apt install --reinstall dpkg`.\n" in ran.stdout
     assert ran.stdout.endswith("Builds cannot work yet.\n")
 
 

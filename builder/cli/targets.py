@@ -110,7 +110,7 @@ def _list(settings: Settings, as_json: bool) -> None:
             "python": target.platform.python,
             "locked": lock.created.isoformat() if (lock := _lock(target, settings)) else None,
         }
-        for target in all_targets()
+        for target in all_targets(lambda error: say(error.message, label="skipped:"))
     ]
     if as_json:
         click.echo(json.dumps(rows))

@@ -28,7 +28,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
     settings = settings.replace(retries=min(settings.retries, 1))
     yield attempt("kernel", machine.kernel)
     if settings.engine != "none":
-        yield from _programs(settings, targets)
+        yield from _programs()
         # Docker needs none. If no engine works, that is reported as the failure.
         yield attempt("user namespaces", machine.user_namespaces, miss="warning")
     with ExitStack() as stack:
@@ -47,11 +47,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _target(settings, target, cache)
 
 
-def _programs(settings: Settings, targets: list[Target]) -> Iterator[Finding]:
+def _programs() -> Iterator[Finding]:
     packages = {"apt-get": "apt", "dpkg-deb": "dpkg"}
-    named = all(source.url for target in targets for source in target.sources)
-    if not (named or settings.debian_mirror):
-        packages["mmdebstrap"] = "mmdebstrap"
     for name, package in packages.items():
         yield attempt(name, partial(machine.program, name, package))
 

@@ -52,7 +52,7 @@ def run_target_code(engine: Engine, platform: Platform, cache: Cache) -> str:
             Cause.HOST,
             f"A program for {platform.machine} does not run under {engine.name}.",
             hint="QEMU must be linked statically, and know the target's `cpu`. "
-            "Run `sudo apt install --reinstall qemu-user-static`.",
+            "Run `sudo apt install --reinstall qemu-user-static`, or qemu-user where that is gone.",
             lines=lines[-5:],
         )
     return f"a program for {platform.machine} ran under {engine.name}"

@@ -59,7 +59,7 @@ def open_log(ctx: BuildContext, on_event: Emit) -> Iterator[Log]:
 def write_outputs(ctx: BuildContext, record: Record, log: Log) -> Result:
     """Put the wheel, the log and the record in the wheel folder, the record last.
 
-    A failure never replaces the record and log of a good wheel. Its own get `.failed` in their names.
+    A failure never replaces the record and log of a good wheel. Its own are named `.failed`.
     """
     folder = ctx.settings.wheel_dir
     stem = f"{record.package}-{record.version or 'unknown'}-{record.target}"

@@ -1,6 +1,6 @@
 """One package's way from a spec to a record, with the builds that it needs on the way."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from pathlib import Path
@@ -9,13 +9,15 @@ from packaging.requirements import Requirement
 
 from builder import events
 from builder.environment.deps import BuildDeps, ResolvedDeps
-from builder.environment.plan import BuildPlan
+from builder.environment.plan import BuildPlan, Needs
+from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure
 from builder.events import Emit, Phase
 from builder.index.candidate import Candidate
 from builder.pipeline.attempt import Attempt, RequirementFailure, run_attempt
 from builder.pipeline.checks import check_wheel
 from builder.pipeline.context import BuildContext
+from builder.pipeline.libraries import missing_libraries
 from builder.pipeline.outputs import host_faults
 from builder.pipeline.published import published_modules
 from builder.pipeline.recording import failed_record, make_record
@@ -24,7 +26,7 @@ from builder.pipeline.retry import RepairSearch
 from builder.pipeline.tracker import Tracker
 from builder.recipes.files import load_recipe
 from builder.records.journal import Journal
-from builder.records.model import Record
+from builder.records.model import Record, Stage
 from builder.records.recipe import Recipe
 from builder.sources.fetch import fetch_source
 from builder.sources.sdist import Sdist, Spec, expected_identity
@@ -111,4 +113,14 @@ def resolved_deps(ctx: BuildContext, plan: BuildPlan, tracker: Tracker, emit: Em
         return record, ctx.cache.path_of(record.wheel.sha256)
 
     locks = None if ctx.settings.no_repair else ctx.preparer.locks
-    return ResolvedDeps(ctx.finder, plan.recipe, build=build, locks=locks, emit=emit)
+    resolve = ResolvedDeps(ctx.finder, plan.recipe, build=build, locks=locks, emit=emit)
+
+    def deps(
+        requirements: Sequence[Requirement], installed: Sequence[PinnedWheel], stage: Stage
+    ) -> list[PinnedWheel] | Needs:
+        wheels = resolve(requirements, installed, stage)
+        return (
+            wheels if isinstance(wheels, Needs) else missing_libraries(ctx, plan, wheels) or wheels
+        )
+
+    return deps

@@ -27,6 +27,7 @@ from builder.sources.sdist import Sdist
 from builder.targets.definition import Target
 from builder.targets.prepared import Preparer
 from builder.util.files import sha256_of
+from builder.util.text import listed
 from builder.wheels.compare import Difference, compare, diffoscope
 
 
@@ -80,6 +81,9 @@ def export(path: Path, destination: Path, settings: Settings, emit: Emit) -> Non
         record = _load(path, cache)
         files = PinnedFiles(cache, fetcher, settings, path.parent).everything(record, emit)
         write_archive(destination, record, files)
+    if record.source and record.source.ignored:
+        names = listed(record.source.ignored)
+        emit(events.Noted(f"The archive holds files that git ignores: {names}."))
 
 
 def _load(path: Path, cache: Cache) -> Record:

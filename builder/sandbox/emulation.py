@@ -14,11 +14,20 @@ from builder.platforms import Platform
 
 BINFMT = Path("/proc/sys/fs/binfmt_misc")
 SYSCTL = Path("/proc/sys")
-INSTALL_HANDLER = "Run `sudo apt install qemu-user-static binfmt-support`."
+INSTALL_HANDLER = (
+    "Run `sudo apt install qemu-user-static binfmt-support`. "
+    "From Ubuntu 26.04 on, install qemu-user-binfmt instead."
+)
+_INSTALL_QEMU = (
+    "Run `sudo apt install qemu-user-static`. From Ubuntu 26.04 on, install qemu-user instead."
+)
 
 # By the first word of a triplet: QEMU's name for the machine, ELF class, ELF machine.
 _MACHINES = {"arm": ("arm", 1, 40), "aarch64": ("aarch64", 2, 183), "x86_64": ("x86_64", 2, 62)}
 _DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "i386", "ppc64le": "ppc64el"}
+
+_ARMHF_ALIGNMENT = 4096
+"""Debian's armhf programs do not load on larger pages."""
 
 # Since Linux 6.7 a user namespace has handlers of its own. Before, the mount is refused.
 _REGISTER = f'mount -t binfmt_misc none {BINFMT} && printf %s "$0" >{BINFMT}/register && exec "$@"'
@@ -67,7 +76,7 @@ def emulator_for(platform: Platform) -> Emulator | None:
         return Emulator(registered, None)
     qemu = shutil.which(f"qemu-{name}-static") or shutil.which(f"qemu-{name}")
     if not (qemu and _is_static(qemu)):
-        raise missing_program(f"qemu-{name}-static", "qemu-user-static")
+        raise BuildFailure(Cause.HOST, f"qemu-{name}-static is not installed.", hint=_INSTALL_QEMU)
     magic = b"\x7fELF" + struct.pack("<BBB9xHH", elf_class, 1, 1, 2, elf_machine)
     # Any OS ABI; executables and position-independent executables alike.
     mask = b"\xff" * 7 + b"\x00" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
@@ -78,6 +87,8 @@ def emulator_for(platform: Platform) -> Emulator | None:
 def runs_natively(platform: Platform) -> bool:
     host = host_architecture()
     if (host, platform.architecture) == ("arm64", "armhf"):
+        if os.sysconf("SC_PAGE_SIZE") > _ARMHF_ALIGNMENT:  # As on a Pi 5.
+            return False
         # Only a CPU that can run 32-bit code accepts the 32-bit personality.
         with suppress(OSError):
             return not subprocess.run(

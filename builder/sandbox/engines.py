@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from builder.errors import BuildFailure
+from builder.events import Emit, Noted, ignore
 from builder.platforms import Platform
 from builder.sandbox.bubblewrap import Bubblewrap
 from builder.sandbox.docker import Docker
@@ -23,12 +24,16 @@ AUTOMATIC = ("bwrap", "podman", "docker")
 """In order of preference. `none` has no isolation, and so must be asked for."""
 
 
-def choose_engine(settings: Settings, platform: Platform) -> Engine:
-    """The engine that the settings name, else the first that works."""
-    failures = []
+def choose_engine(settings: Settings, platform: Platform, emit: Emit = ignore) -> Engine:
+    """Return the engine that the settings name, else the first that works."""
+    failures: list[BuildFailure] = []
     for name in [settings.engine] if settings.engine else AUTOMATIC:
         try:
-            return ENGINES[name](platform)
+            engine = ENGINES[name](platform)
         except BuildFailure as failure:
             failures.append(failure)
+            continue
+        for reason in failures[:1]:
+            emit(Noted(f"Using {name}, since {AUTOMATIC[0]} fails. {reason.message} {reason.hint}"))
+        return engine
     raise failures[0]

@@ -23,7 +23,7 @@ from builder.util.userfiles import read_text
 
 _LEFTOVER = re.compile(
     r"(.*/)?(__pycache__|\.hg|\.svn|\.tox|\.nox|\.mypy_cache|\.pytest_cache)"
-    r"|dist|wheelhouse|\.ruff_cache|\.hypothesis|build/(lib|(lib|temp|bdist)\.[^/]+)"
+    r"|dist/[^/]+\.(whl|tar\.gz|zip|egg)|wheelhouse|\.ruff_cache|\.hypothesis|build/(lib|(lib|temp|bdist)\.[^/]+)"
 )
 _GIT_CONFIG = re.compile(r"(.*/)?\.git/(modules/.+/)?config")
 _GIT_SECRET = re.compile(r"(?i)\s*(extraheader|helper|\w*(password|token))\s*=")
@@ -81,6 +81,9 @@ def pack(folder: Path, archive: Path, left_out: Collection[Path]) -> Packed:
 
 def _is_leftover(path: Path, name: str) -> bool:
     """Say whether a tool left this. What setuptools built for the host would reach the wheel."""
+    if name == "dist" and path.is_dir():  # A front end may be there too.
+        names = {f"dist/{each.name}" for each in path.iterdir()} - {"dist/.gitignore"}
+        return all(map(_LEFTOVER.fullmatch, names))
     return bool(_LEFTOVER.fullmatch(name)) or os.path.exists(path / "pyvenv.cfg")
 
 

@@ -14,12 +14,14 @@ from builder.errors import BuildFailure, Cause
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
+from builder.targets import mirrors
 from builder.targets.definition import AptSource
 from builder.util.text import printable_lines, without_credentials
 
 ESSENTIAL = "?essential"
 
 _DOWNLOAD = re.compile(r"'(\S+)' ([^_\s]+)_(\S+)_([^_\s]+)\.deb (\d+) SHA256:([0-9a-f]{64})")
+_NO_RELEASE = re.compile(r"'\S+ (\S+) Release' does not have a Release file")
 _CONTENTS = """
 Acquire::IndexTargets::deb::Packages::DefaultEnabled "false";
 Acquire::IndexTargets::deb::Contents-deb {
@@ -110,14 +112,11 @@ class Apt:
                 f"The cache has no package lists for {self._sources[0].suite}.",
                 hint="Run the same command once without --offline.",
             )
-        sources = "".join(map(self._line, self._sources))
-        (state / "sources.list").write_text(sources)
         (state / "lists/partial").mkdir(parents=True)
-        with self._configured(state, configuration) as environment:
-            command = ["apt-get", "-qq", "--error-on=any", "-opkgCacheFile::Generate=no", "update"]
-            status, lines = _run(command, environment)
-        # The folder stays in the cache, and resolving asks no server.
-        (state / "sources.list").write_text(without_credentials(sources))
+        status, lines = self._fetch_lists(state, configuration, gone=())
+        gone = _NO_RELEASE.findall("\n".join(lines))
+        if gone and not self._fetch_lists(state, configuration, gone)[0]:
+            return
         if status:
             unsigned = re.search("signed|signature|NO_PUBKEY", "\n".join(lines))
             raise BuildFailure(
@@ -128,6 +127,19 @@ class Apt:
                 else "Try again later, or name another mirror with --debian-mirror.",
                 lines=[without_credentials(line) for line in lines[-6:]],
             )
+
+    def _fetch_lists(
+        self, state: Path, configuration: str, gone: Sequence[str]
+    ) -> tuple[int, tuple[str, ...]]:
+        """Run `apt-get update`, taking the suites that are `gone` from Debian's archive."""
+        sources = "".join(self._line(each, gone=each.suite in gone) for each in self._sources)
+        (state / "sources.list").write_text(sources)
+        with self._configured(state, configuration) as environment:
+            command = ["apt-get", "-qq", "--error-on=any", "-opkgCacheFile::Generate=no", "update"]
+            result = _run(command, environment)
+        # The folder stays in the cache, and resolving asks no server.
+        (state / "sources.list").write_text(without_credentials(sources))
+        return result
 
     def _fetch_contents(self, folder: Path) -> None:
         with self._cache.scratch("contents") as state, (folder / "contents").open("wb") as output:
@@ -147,19 +159,21 @@ class Apt:
             if source.returncode or grep.returncode > 1:
                 raise BuildFailure(Cause.HOST, "The suite's Contents index could not be unpacked.")
 
-    def _line(self, source: AptSource) -> str:
+    def _line(self, source: AptSource, *, gone: bool) -> str:
         if not os.path.isfile(source.keyring):
             raise BuildFailure(
                 Cause.HOST,
                 f"The keyring {source.keyring} does not exist.",
                 hint="For Debian's, run `sudo apt install debian-archive-keyring`.",
             )
-        archive = "-security" if source.suite.endswith("-security") else ""
-        mirror = self._settings.debian_mirror and self._settings.debian_mirror.rstrip("/") + archive
-        url = source.url or mirror or _default_mirror(self._cache, f"stable{archive}")
-        keyring = source.keyring.replace(" ", "%20")
+        mirror = (self._settings.debian_mirror or mirrors.default_mirror()).rstrip("/")
+        url = source.url or mirror + ("-security" if source.suite.endswith("-security") else "")
+        options = f"signed-by={source.keyring.replace(' ', '%20')}"
+        if gone and (archived := mirrors.archived(url)):
+            # Nobody signs an archived suite anew.
+            url, options = archived, f"{options} check-valid-until=no"
         components = "" if source.suite.endswith("/") else " ".join(source.components)
-        return f"deb [signed-by={keyring}] {url} {source.suite} {components}\n"
+        return f"deb [{options}] {url} {source.suite} {components}\n"
 
     @contextmanager
     def _configured(self, state: Path, extra: str = "") -> Iterator[dict[str, str]]:
@@ -208,21 +222,3 @@ def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, tupl
         stderr=subprocess.STDOUT,
     )
     return result.returncode, printable_lines(result.stdout)
-
-
-def _default_mirror(cache: Cache, suite: str) -> str:
-    """The mirror that mmdebstrap chooses. It is stopped as soon as it has chosen."""
-    if not shutil.which("mmdebstrap"):
-        raise missing_program("mmdebstrap", "mmdebstrap")
-    with cache.scratch("mirror") as folder:
-        hook = '--setup-hook=cat "$1/etc/apt/sources.list"; false'
-        command = ["mmdebstrap", "--mode=chrootless", "--variant=extract", "--skip=check", hook]
-        _, lines = _run([*command, "stable", str(folder / "root")], dict(os.environ))
-    if match := re.search(rf"^deb (?:\[.*\] )?(\S+) {suite} ", "\n".join(lines), re.MULTILINE):
-        return match[1]
-    raise BuildFailure(
-        Cause.HOST,
-        "mmdebstrap did not say which Debian mirror it uses.",
-        hint="Name one with --debian-mirror.",
-        lines=lines[-5:],
-    )

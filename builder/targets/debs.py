@@ -4,7 +4,7 @@ import os
 import shutil
 import subprocess
 import tarfile
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
+from builder.targets.mirrors import archived
 from builder.util.trees import make_folder
 
 _UNREAD = tuple(f"usr/share/{name}/" for name in ("doc", "man", "info", "locale", "lintian"))
@@ -37,7 +38,7 @@ class Debs:
             mirrors = filter(None, (own, *self._settings.snapshot_mirror))
             urls += [f"{mirror.rstrip('/')}/pool/{pool}" for mirror in mirrors]
         reasons = []
-        for url in dict.fromkeys(urls):
+        for url in _with_archive(urls):
             try:
                 return self._fetcher.download(url, sha256=package.sha256)
             except BuildFailure as failure:
@@ -79,6 +80,11 @@ class Debs:
                 raise BuildFailure(Cause.HOST, message) from None
 
         return self._cache.tree("debs", package.sha256, unpack)
+
+
+def _with_archive(urls: Sequence[str]) -> Iterator[str]:
+    yield from dict.fromkeys(urls)
+    yield from filter(None, [archived(urls[0])])
 
 
 def _extract(deb: Path, part: str, folder: Path) -> None:

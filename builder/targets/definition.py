@@ -1,5 +1,6 @@
 """Target files: the shipped ones in `configs/targets`, and the user's own."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
@@ -46,8 +47,15 @@ def load_target(name: str) -> Target:
     return _read(files[name])
 
 
-def all_targets() -> list[Target]:
-    return [_read(path) for path in _target_files().values()]
+def all_targets(on_error: Callable[[UsageError], object] = lambda error: None) -> list[Target]:
+    """List the targets whose files are sound."""
+    targets = []
+    for path in _target_files().values():
+        try:
+            targets.append(_read(path))
+        except UsageError as error:
+            on_error(error)
+    return targets
 
 
 def _target_files() -> dict[str, Path]:

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from builder.cache.store import Cache
 from builder.errors import BuilderError, BuildFailure, Cause
-from builder.events import Emit, Warned, ignore
+from builder.events import Emit, Event, Warned, ignore
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
@@ -43,10 +43,11 @@ class Preparer:
         self._cache = cache
         self._settings = settings
         self._target = target
+        self._unsaid: list[Event] = []
 
     @cached_property
     def engine(self) -> Engine:
-        return choose_engine(self._settings, self._target.platform)
+        return choose_engine(self._settings, self._target.platform, self._unsaid.append)
 
     @cached_property
     def roots(self) -> Roots:
@@ -99,8 +100,10 @@ class Preparer:
         return names
 
     def _root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Root:
-        tools = None
-        if self.engine.emulated and _for_this_host(tool_lock):
+        tools, emulated = None, self.engine.emulated
+        while self._unsaid:
+            emit(self._unsaid.pop())
+        if emulated and _for_this_host(tool_lock):
             try:
                 tools = self.roots.host_tools(tool_lock, emit)
             except BuildFailure as failure:

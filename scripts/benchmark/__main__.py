@@ -3,7 +3,7 @@
     .venv/bin/python -m scripts.benchmark [--only PART,...] [--chart FILE] [SPEC...]
 
 Each figure is saved in --results as it comes, and a second run adds only what is missing.
-The part `first` needs root, for mmdebstrap.
+The part `first` needs root and mmdebstrap.
 """
 
 import argparse

@@ -188,6 +188,12 @@ def test_an_sdist_that_carries_its_crates_needs_none(tmp_path):
     assert locked_crates(source_with(tmp_path, files)) == []
 
 
+def test_of_two_locks_maturins_own_is_read(tmp_path):
+    files = {"core/Cargo.lock": GIT_LOCK, "bindings/python/Cargo.lock": ""}
+    files["pyproject.toml"] = '[tool.maturin]\nmanifest-path = "bindings/python/Cargo.toml"'
+    assert locked_crates(source_with(tmp_path, files)) == []
+
+
 def test_a_mention_alone_brings_no_toolchain(tmp_path):
     assert not uses_rust(source_with(tmp_path, {"pyproject.toml": "# maturin"}), [])
     assert uses_rust(source_with(tmp_path, {"src/Cargo.toml": ""}), [])

@@ -55,6 +55,13 @@ def test_a_missing_source_file_is_no_header():
     assert diagnose(["cc1: fatal error: src/x.c: No such file or directory"]).rule == "missing-file"
 
 
+def test_a_crate_names_the_library_that_it_lacks():
+    found = diagnose(
+        ["  The system library `openssl` required by crate `openssl-sys` was not found."]
+    )
+    assert (found.category, found.subject) == ("pkg-config", "openssl")
+
+
 KNOWN_LINES = [line for path in sorted(SAMPLES.iterdir()) for line in sample(path)[1]]
 
 

@@ -136,10 +136,53 @@ def test_tools_of_the_releases_time_but_not_older_than_its_python(cli, publish, 
     assert [pin["version"] for pin in ran.record["build_requirements"]] == ["2.0"]
 
 
-def test_an_undeclared_import_is_supplied(cli, publish, index, tmp_path):
+def test_a_module_is_installed_only_if_the_package_names_it(cli, publish, index, tmp_path):
     index.add(make_wheel(tmp_path, "helper", "1.0", {"helper.py": ""}))
-    publish("forgetful", build="import helper")
+    publish("forgetful", build="import helper", files={"requirements.txt": "helper>=1"})
+    publish("misplaced", build="import helper", files={"tools/helper.py": ""})
+
+    ran = cli.run("misplaced==1.0")
+
+    assert (ran.cause, ran.record["repairs"]) == ("build-error", [])
+    assert not any("helper" in path for path in index.paths)
+    hint = ran.record["failure"]["hint"]
+    assert 'build-requires = ["helper"]' in hint
+    cli.write_config("recipes/misplaced.toml", hint.split("`")[1])
+    assert cli.run("misplaced==1.0").status == 0
     assert remedies(cli.run("forgetful==1.0")) == ["helper"]
+
+
+def test_a_repair_that_cannot_be_made_gives_its_own_failure(cli, publish):
+    publish("cython", build="sys.exit('Error: the tool is broken')")
+    publish("hopeful", build="import Cython")
+    failure = cli.run("hopeful==1.0").record["failure"]
+    assert "the tool is broken" in failure["message"]
+    assert "build-requires" not in failure["hint"]
+
+
+def test_c_that_compiles_only_permissively_is_a_warning(cli, publish):
+    refusal = "m.c:1:1: {}: implicit declaration of function 'f' [-Wimplicit-function-declaration]"
+    build = f"""
+        if '-fpermissive' not in open(glob.glob('/usr/lib/gcc/*/specs')[0]).read():
+            sys.exit({refusal.format("error")!r})
+        print({refusal.format("warning")!r})
+    """
+    publish("lax", build=build)
+    assert "function 'f'" in cli.run("lax==1.0").warnings["compiler"]
+    assert cli.run("lax==1.0", "--strict").status == 1
+
+
+def test_a_build_requirement_brings_its_libraries(cli, publish, index):
+    publish("linked", **NEEDS_YAML)
+    build = "import _linked"
+    publish("first", build_requires=["linked"], build=f"try: {build}\nexcept ImportError: exit(1)")
+    assert remedies(cli.run("first==1.0")) == []
+
+    index.add(cli.run("linked==1.0").wheel)
+    ran = cli.run("first==1.0", "--rebuild", "--no-repair")
+
+    assert ran.record["build_requirements"][0]["record"] is None
+    assert (ran.status, ran.record["recipe"]) == (0, {"apt": ["libyaml-0-2"]})
 
 
 def test_debians_program_stands_in_for_a_wrapper_with_no_wheel(cli, publish):
@@ -153,7 +196,8 @@ def test_debians_program_stands_in_for_a_wrapper_with_no_wheel(cli, publish):
 def test_a_package_that_insists_on_a_pi_is_shown_one(cli, publish):
     check = "'BCM2835' in open('/proc/cpuinfo').read() or sys.exit('This is not a Raspberry Pi')"
     publish("picky", build=check)
-    assert remedies(cli.run("picky==1.0")) == ["a Raspberry Pi in /proc/cpuinfo"]
+    ran = cli.run("picky==1.0")
+    assert (remedies(ran), list(ran.warnings)) == (["a Raspberry Pi in /proc/cpuinfo"], ["board"])
 
 
 def test_a_later_failure_is_reported_rather_than_the_one_that_was_mended(cli, publish):

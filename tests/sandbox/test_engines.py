@@ -93,3 +93,18 @@ def test_docker_says_that_it_needs_the_hosts_handler(choose, target, monkeypatch
     monkeypatch.setattr(emulation, "BINFMT", tmp_path / "no-handlers")
     with pytest.raises(BuildFailure, match="binfmt handler"):
         choose("docker", platform=target.platform, docker="true", **{"qemu-arm-static": "true"})
+
+
+def test_a_change_of_engine_is_noted_with_its_reason(monkeypatch, tmp_path, host_target):
+    monkeypatch.setenv("PATH", path_with(tmp_path / "bin", bwrap=REFUSED, docker="true"))
+    events = []
+    choose_engine(Settings(), load_target(str(host_target)).platform, events.append)
+    assert events[0].message.startswith("Using docker, since bwrap fails. bubblewrap cannot")
+
+
+@pytest.mark.parametrize(("page_size", "native"), [(4096, True), (16384, False)])
+def test_armhf_is_emulated_on_large_pages(monkeypatch, tmp_path, page_size, native):
+    monkeypatch.setenv("PATH", path_with(tmp_path / "bin", setarch="true"))
+    monkeypatch.setattr(emulation, "host_architecture", lambda: "arm64")
+    monkeypatch.setattr(emulation.os, "sysconf", lambda name: page_size)
+    assert emulation.runs_natively(load_target("bookworm-armv7l").platform) is native

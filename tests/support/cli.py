@@ -34,7 +34,9 @@ class Ran:
     @property
     def stem(self):
         record = self.record
-        return f"{record['package']}-{record['version'] or 'unknown'}-{record['target']}"
+        stem = f"{record['package']}-{record['version'] or 'unknown'}-{record['target']}"
+        beside_a_good_one = record["failure"] and (self.folder / f"{stem}.failed.log").exists()
+        return f"{stem}.failed" if beside_a_good_one else stem
 
     @property
     def log_file(self):

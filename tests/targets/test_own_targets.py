@@ -11,6 +11,11 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from builder.cache.store import Cache
+from builder.settings import Settings
+from builder.targets import mirrors
+from builder.targets.apt import Apt
+from builder.targets.definition import AptSource
 from builder.util.userfiles import shipped_dir
 
 READS_THE_BOARD = "files['board'] = open('/usr/share/board/version').read()"
@@ -138,3 +143,31 @@ def test_lists_signed_by_another_key_are_refused(cli, repository):
     assert ran.status == 3
     assert "keyring" in ran.stderr
     assert state(cli) is None
+
+
+def test_a_malformed_target_file_harms_only_that_target(cli, publish):
+    cli.write_config("targets/broken.toml", "platform = [")
+    publish("app")
+    assert cli.run("app==1.0").status == 0
+    assert "broken.toml" in cli("targets").stderr
+    assert cli("run", "app==1.0", "--target", "broken").status == 2
+
+
+def test_a_suite_that_has_left_the_mirror_is_taken_from_the_archive(
+    cli, repository, monkeypatch, tmp_path
+):
+    repository.publish("1")
+    monkeypatch.setattr(mirrors, "default_mirror", lambda: f"{repository.url}/current")
+    monkeypatch.setattr(mirrors, "archived", lambda url: url.replace("/current", ""))
+    source = AptSource(suite="board", keyring=str(cli.config / "targets/key.gpg"))
+    with Cache(tmp_path / "own") as cache:
+        (package,) = Apt(cache, Settings(), [source], "armhf", "now").lock(["board-support"])
+    assert package.url.startswith(f"{repository.url}/pool/")
+
+
+def test_only_the_default_mirror_has_an_archive(monkeypatch):
+    monkeypatch.setattr(mirrors, "default_mirror", lambda: "http://deb.os.example/os")
+    assert (
+        mirrors.archived("http://deb.os.example/os/pool/a") == "http://archive.os.example/os/pool/a"
+    )
+    assert mirrors.archived("http://own.example/os") is None

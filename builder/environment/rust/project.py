@@ -1,5 +1,6 @@
 """What an unpacked sdist says about Rust. Its files are read as data, and nothing is run."""
 
+import os
 import re
 import tomllib
 from collections.abc import Iterator, Sequence
@@ -28,10 +29,21 @@ def uses_rust(source: Path, extra_requirements: Sequence[str]) -> bool:
 def locked_crates(source: Path) -> list[Crate]:
     """What the lock files name and the sdist does not carry."""
     crates: dict[Crate, None] = {}
-    for lock in _nearest(source, "Cargo.lock"):
+    for lock in _maturins_lock(source) or _nearest(source, "Cargo.lock"):
         if not _carries_its_crates(lock.parent, source):
             crates |= dict.fromkeys(_crates_of(lock, str(lock.relative_to(source))))
     return list(crates)
+
+
+def _maturins_lock(source: Path) -> list[Path]:
+    """Find the lock nearest above maturin's `manifest-path`, if that is set."""
+    try:
+        tools = tomllib.loads(_read(source / "pyproject.toml").decode())["tool"]
+        manifest = Path(os.path.normpath(source / tools["maturin"]["manifest-path"]))
+        locks = (each / "Cargo.lock" for each in manifest.parents if each.is_relative_to(source))
+        return [lock for lock in locks if lock.is_file()][:1]
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return []
 
 
 def _crates_of(lock: Path, shown: str) -> Iterator[Crate]:
