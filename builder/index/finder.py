@@ -1,6 +1,7 @@
 """From a requirement to the files that could satisfy it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from datetime import datetime
 
@@ -30,7 +31,9 @@ from builder.index.fetcher import Fetcher
 from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
-from builder.index.locations import Locations
+from builder.index.locations import Location, Locations
+from builder.index.locked import LockedFiles, choose_search
+from builder.index.repositories import is_repository, parse_repository
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
 from builder.platforms import Platform
@@ -54,8 +57,15 @@ class Finder:
         self._other_targets = other_targets
         self._locations = Locations(settings, fetcher)
         self._listings = Listings(fetcher, settings)
+        self.lock = LockedFiles({})
         self._searches: dict[tuple[str, bool, bool], Search] = {}
         self._statuses: dict[str, str] = {}
+
+    def with_lock(self, lock: LockedFiles) -> "Finder":
+        """Return a finder that takes the lock's projects from where the lock says."""
+        finder = copy(self)
+        finder.lock, finder._searches = lock, {}
+        return finder
 
     def announce(self, emit: Emit) -> None:
         places = (str(path_of(url)) if is_local(url) else url for url in self._locations.find_links)
@@ -65,6 +75,14 @@ class Finder:
     def warnings(self) -> list[Warned]:
         """About the places themselves. Each was emitted once, to whoever met it first."""
         return self._listings.warnings
+
+    def local_links(self, project: str) -> list[Link]:
+        """List a project's links in the indexes and --find-links places on this machine."""
+        places = (each for each in self._locations.of(project) if is_local(each.url))
+        listings = (
+            self._listings.finish(each, self._listings.start(each), ignore) for each in places
+        )
+        return [link for listing in listings for link in links_for(project, listing)]
 
     def links(self, project: str, *, emit: Emit = ignore, remember: bool = False) -> list[Link]:
         """Every link of a project, unchecked. Asked for anew each time, unless `remember`."""
@@ -90,10 +108,13 @@ class Finder:
         specifier = combined_specifier([requirement, *binding])
         if url := next((each.url for each in (requirement, *binding) if each.url), None):
             return self._direct_sdist(project, url, specifier)
-        pages = tuple(shown(location.url) for location in self._locations.of(project))
-        emit(SearchStarted(project, pages))
-        search = self._narrated_search(project, emit)
-        emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
+        if project in self.lock:
+            search = self._search(project, [project], emit)
+        else:
+            pages = tuple(shown(location.url) for location in self._places(project))
+            emit(SearchStarted(project, pages))
+            search = self._narrated_search(project, emit)
+            emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
         if not (files := search.best_first(specifier, hashes=hashes)):
             failure = self._explain(search, specifier, hashes)
             if binding:
@@ -138,12 +159,14 @@ class Finder:
 
     def direct(self, project: str, url: str) -> Candidate:
         """The file of a `name @ url` requirement. It is fetched if its name gives no version."""
+        if is_repository(url):
+            return self._repository(project, url)
         link = bare_link(self.fetcher.credentials.take(url))
         if not ((is_remote(url) or is_local(url)) and is_archive(link.filename)):
             raise BuildFailure(
                 Cause.NOT_FOUND,
                 f"{project} @ {shown(url)} is not the URL of a wheel or an sdist.",
-                hint="For a repository, check it out and name the folder.",
+                hint="Of repositories, only git's can be fetched, as git+https://HOST/PATH@REVISION.",
             )
         try:
             if "/" in link.filename or link.filename[0] == "." or not link.filename.isprintable():
@@ -194,6 +217,21 @@ class Finder:
             )
             emit(Warned("as-of", message))
 
+    def _repository(self, project: str, url: str) -> Candidate:
+        try:
+            repository = parse_repository(url)
+        except ValueError as error:
+            message = f"Cannot use {project} @ {shown(url)}: {error}."
+            raise BuildFailure(Cause.NOT_FOUND, message) from None
+        self.fetcher.credentials.take(repository.url)
+        return Candidate(
+            name=project,
+            version=Version("0"),
+            version_known=False,
+            filename=f"{project}.tar",
+            url=str(repository),
+        )
+
     def _direct_sdist(self, project: str, url: str, specifier: SpecifierSet) -> Candidate:
         if bare_link(url).is_wheel:
             raise BuildFailure(
@@ -207,8 +245,14 @@ class Finder:
             raise BuildFailure(Cause.UNRESOLVABLE, message)
         return candidate
 
+    def _places(self, project: str) -> list[Location]:
+        for place in self._locations.preferred(project):
+            if self._listings.start(place).result(ignore).page.links:
+                return [place]
+        return self._locations.of(project)
+
     def _list(self, project: str, emit: Emit, *, remember: bool = True) -> list[Listing]:
-        locations = self._locations.of(project)
+        locations = self._places(project)
         jobs = {place: self._listings.start(place, remember=remember) for place in locations}
         return [self._listings.finish(place, job, emit) for place, job in jobs.items()]
 
@@ -224,16 +268,21 @@ class Finder:
     def _search(self, project: str, no_binary: Collection[str], emit: Emit) -> Search:
         wheels, sdists = permitted_formats(project, no_binary, self.settings.only_binary)
         key = project, wheels, sdists
-        if key not in self._searches:
+
+        def on_indexes() -> Search:
             listings = self._list(project, emit)
             for listing in listings:
                 self._listings.warn(listing, emit)
-            self._searches.setdefault(key, self._new_search(project, listings, wheels, sdists))
+            return self._new_search(project, listings, wheels, sdists)
+
+        if key not in self._searches:
+            own = self.lock.search(project, self.settings, self.platform, wheels, sdists)
+            self._searches.setdefault(key, choose_search(own, on_indexes) if own else on_indexes())
         return self._searches[key]
 
     def _narrated_search(self, project: str, emit: Emit) -> Search:
         """Pages are fetched together, but told of one after the other, as pip would."""
-        locations = self._locations.of(project)
+        locations = self._places(project)
         jobs = {location: self._listings.start(location) for location in locations}
         listings = []
         for location, job in jobs.items():
@@ -267,7 +316,9 @@ class Finder:
         if (status := self._statuses.get(search.project)) and not search.links:
             message = f"{search.project} has no files: its index marks it as {status}."
             return BuildFailure(Cause.NOT_FOUND, message)
-        places = [shown(place.index or place.url) for place in self._locations.of(search.project)]
+        places = ["the lock file"]
+        if search.project not in self.lock:
+            places = [shown(place.index or place.url) for place in self._places(search.project)]
         return explain(
             search, specifier, places=places, other_targets=self._other_targets, hashes=hashes
         )
@@ -286,6 +337,7 @@ class Finder:
             uploaded=uploaded,
             size=link.size,
             metadata_hashes=link.metadata_hashes,
+            optional=link.optional,
         )
 
 
