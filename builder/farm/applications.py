@@ -1,5 +1,6 @@
 """Record the applications whose run-time trees the farm completes, and when to resolve each."""
 
+from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,6 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from builder.cache.store import digest
+from builder.farm.catalogue import IS_LISTED
 from builder.farm.database import Database, Row, Select, insert, now, shared_now
 from builder.farm.releases import add_targets
 from builder.farm.schema import (
@@ -21,7 +23,20 @@ from builder.farm.schema import (
     upstream_wheels,
 )
 
+_BATCH = 500
+
 _links = application_releases
+_TARGET = applications.c.target
+_MEMBERS = (
+    sa.select(releases.c.project, releases.c.version)
+    .join_from(_links, applications)
+    .join(releases)
+    .where(_links.c.application_id.in_(sa.bindparam("ids", expanding=True)))
+    .order_by(releases.c.project)
+)
+_IS_OURS = (files.c.release_id == releases.c.id) & (files.c.target.concat("") == _TARGET)
+_IS_OURS &= IS_LISTED
+_IS_THEIRS = (upstream_wheels.c.release_id == releases.c.id) & (upstream_wheels.c.target == _TARGET)
 
 
 class Requirements(msgspec.Struct, frozen=True, kw_only=True):
@@ -32,6 +47,8 @@ class Requirements(msgspec.Struct, frozen=True, kw_only=True):
     hashes: dict[str, list[str]] = {}
     locked: list[str] = []
     """The projects that come from a lock file, which lists their dependencies too."""
+    left_out: list[str] = []
+    """Its folders, URLs and repositories. An index's project of such a name is a stranger's."""
     prefer_binary: bool = False
     require_hashes: bool = False
 
@@ -62,6 +79,7 @@ class Need(msgspec.Struct):
 class Progress(msgspec.Struct):
     """Say whether a board can install an application yet."""
 
+    id: str
     label: str
     target: str
     watched: bool
@@ -147,25 +165,39 @@ def listing_query() -> Select:
 
 def progress(connection: sa.Connection, rows: Sequence[Row]) -> list[Progress]:
     """Find what each of these rows of `listing_query` still lacks."""
-    release, target = releases.c.id, sa.bindparam("target", type_=sa.Text)
-    ours = sa.exists().where(files.c.release_id == release, files.c.target.concat("") == target)
-    theirs = sa.exists().where(
-        upstream_wheels.c.release_id == release, upstream_wheels.c.target == target
+    query = _MEMBERS.add_columns(_links.c.application_id, jobs.c.state).join(jobs)
+    query = query.where(jobs.c.target.concat("") == _TARGET, jobs.c.kind.concat("") == Kind.BUILD)
+    query = query.where(~sa.exists().where(_IS_OURS))
+    query = query.where(~sa.exists().where(_IS_THEIRS, upstream_wheels.c.unfit.is_(None)))
+    needs = defaultdict[str, list[Need]](list)
+    for start in range(0, len(rows), _BATCH):
+        ids = [row.id for row in rows[start : start + _BATCH]]
+        for project, version, key, state in connection.execute(query, {"ids": ids}).all():
+            needs[key].append(Need(project, version, state))
+    return [
+        Progress(
+            id=row.id,
+            label=row.label,
+            target=row.target,
+            watched=row.schedule is not None,
+            ready=bool(row.checked and not (needs[row.id] or row.problem or row.due)),
+            needs=needs[row.id],
+            problem=row.problem,
+        )
+        for row in rows
+    ]
+
+
+def find(connection: sa.Connection, key: str) -> Row | None:
+    return connection.execute(applications.select().where(applications.c.id == key)).first()
+
+
+def members(connection: sa.Connection, key: str) -> Sequence[Row]:
+    """List a tree's releases, with the Debian packages that `ours` and `theirs` wheels need."""
+    ours = sa.select(files.c.apt_dependencies).where(_IS_OURS).order_by(files.c.published.desc())
+    query = _MEMBERS.outerjoin(upstream_wheels, _IS_THEIRS).add_columns(
+        ours.limit(1).scalar_subquery().label("ours"),
+        upstream_wheels.c.apt_dependencies.label("theirs"),
+        upstream_wheels.c.unfit,
     )
-    query = (
-        sa.select(releases.c.project, releases.c.version, jobs.c.state)
-        .join_from(_links, releases)
-        .join(jobs)
-        .where(_links.c.application_id == sa.bindparam("id"))
-        .where(jobs.c.target.concat("") == target, jobs.c.kind.concat("") == Kind.BUILD)
-        .where(~ours.where(files.c.withdrawn.is_(None)))
-        .where(~theirs.where(upstream_wheels.c.unfit.is_(None)))
-        .order_by(releases.c.project)
-    )
-    found = []
-    for row in rows:
-        needs = [Need(*n) for n in connection.execute(query, {"id": row.id, "target": row.target})]
-        ready = bool(row.checked and not (needs or row.problem or row.due))
-        is_watched = row.schedule is not None
-        found.append(Progress(row.label, row.target, is_watched, ready, needs, row.problem))
-    return found
+    return connection.execute(query, {"ids": [key]}).all()

@@ -15,7 +15,7 @@ from builder.farm.applications import Application, Requirements
 from builder.farm.catalogue import listed_files
 from builder.farm.config import FarmConfig
 from builder.farm.database import DatabaseUnavailable, Row, insert, now
-from builder.farm.intake import News, parse_requirement, requirement_of
+from builder.farm.intake import News, left_out, left_out_warning, parse_requirement, requirements_of
 from builder.farm.jobstore import JobStore, Transaction
 from builder.farm.releases import lock_project, note_releases
 from builder.farm.requires import as_text
@@ -47,11 +47,13 @@ def read_applications(
 ) -> list[tuple[Application, Settings]]:
     """Read specs and files as one application, for each target, with the settings to resolve it."""
     named = [parse_requirement(spec) for spec in specs]
-    label = printable(" ".join([*map(str, named), *(f"-r {path.name}" for path in paths)]))
+    # With its folder, since every project calls its lock file the same.
+    shown = (f"-r {Path(*path.resolve().parts[-2:])}" for path in paths)
+    label = printable(" ".join([*map(str, named), *shown]))
     sources = [*(each.name for each in named), *(str(path.resolve()) for path in paths)]
-    found = []
+    found, settings = [], settings.replace(deps=True)
     for request in read_requests(specs, paths, settings):
-        roots, own = list(map(requirement_of, request.entries)), request.settings
+        roots, own = list(requirements_of(request.entries)), request.settings
         if not roots:
             continue
         constraints: list[Requirement] = [*request.constraints, *read_constraints(own.constraint)]
@@ -59,6 +61,8 @@ def read_applications(
             roots=list(map(as_text, roots)),
             constraints=list(map(as_text, constraints)),
             hashes={name: list(hashes) for name, hashes in request.hashes.items()},
+            locked=[str(entry.project) for entry in request.entries if entry.is_locked],
+            left_out=left_out(request.entries),
             prefer_binary=own.prefer_binary,
             require_hashes=own.require_hashes,
         )
@@ -82,7 +86,8 @@ class DependencyQueuer:
     def add(self, application: Application, settings: Settings) -> Iterator[News]:
         with self.jobstore.database.write() as connection:
             row = applications.save(connection, application)
-        return self._update(row, settings, by_operator=True)
+        yield from map(left_out_warning, application.requirements.left_out)
+        yield from self._update(row, settings, by_operator=True)
 
     def check_watched(self, settings: Settings) -> Iterator[News]:
         with self.jobstore.database.read() as connection:

@@ -1,6 +1,6 @@
 """Turn the specs and requirements files that an operator names into jobs."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -50,15 +50,37 @@ def parse_requirement(spec: str | Requirement | Path) -> Requirement:
     """Parse a requirement that an index can satisfy, and normalise its name."""
     parsed = parse_spec(spec) if isinstance(spec, str) else spec
     if isinstance(parsed, Path) or parsed.url:
+        hint = "Put the sdist where workers can read it, and add NAME==VERSION --find-links DIR."
+        if isinstance(parsed, Path) and parsed.is_dir():
+            hint = "To queue what a folder requires, name its lock file or pyproject.toml with -r."
         raise UsageError(
             f"The farm builds releases from an index, and {without_credentials(str(spec))} is not.",
-            hint="Put the sdist where workers can read it, and add NAME==VERSION --find-links DIR.",
+            hint=hint,
         )
     parsed.name = canonicalize_name(parsed.name)
     return parsed
 
 
-def read_names(specs: Sequence[str], files: Sequence[Path]) -> list[str]:
+def requirements_of(entries: Iterable[Entry]) -> Iterator[Requirement]:
+    """Give each entry's requirement, except for those that are `left_out`."""
+    for entry in entries:
+        if not _is_left_out(entry):
+            with located(entry.origin):
+                yield parse_requirement(entry.spec)
+
+
+def left_out(entries: Iterable[Entry]) -> list[str]:
+    """Name the folders, URLs and repositories of a lock, whose dependencies it lists anyway."""
+    return sorted({str(entry.project) for entry in entries if _is_left_out(entry)})
+
+
+def left_out_warning(project: str) -> Warned:
+    return Warned("left-out", f"{project} is left out: the farm builds only from an index.")
+
+
+def read_names(
+    specs: Sequence[str], paths: Sequence[Path] = (), targets: Sequence[str] = ()
+) -> list[str]:
     """List the projects named. A file's versions are ignored, so that any file can be watched."""
     named = [parse_requirement(spec) for spec in specs]
     for requirement in named:
@@ -67,8 +89,10 @@ def read_names(specs: Sequence[str], files: Sequence[Path]) -> list[str]:
                 f"{requirement} names releases, and a watch is for a whole project.",
                 hint=f"Write {requirement.name} alone, with --latest, --since or --all.",
             )
-    for path in files:
-        named += map(requirement_of, read_requirements(path).requirements)
+    for file in map(read_requirements, paths):
+        listed = (e for name in targets for e in file.for_target(load_target(name).platform))
+        entries = listed if file.choose else file.requirements
+        named += requirements_of(entries)
     return list(dict.fromkeys(requirement.name for requirement in named))
 
 
@@ -86,16 +110,18 @@ def add(
         named.requirements.append(Entry(requirement, str(requirement), marker=requirement.marker))
     files = [named, *map(read_requirements, paths)]
     constraints = read_constraints(settings.constraint)
-    given = settings
+    given, omitted = settings, list[str]()
     wanted: dict[str, list[_Wanted]] = {}
     for file in files:
         settings = file.apply(settings, *(target.platform for target in targets))
         constraints += file.constraints
         for target in targets:
             hashes = file.hashes(target.platform)
-            for requirement in map(requirement_of, file.for_target(target.platform)):
+            omitted += left_out(entries := file.for_target(target.platform))
+            for requirement in requirements_of(entries):
                 item = _Wanted(requirement, target, hashes.get(requirement.name, ()))
                 wanted.setdefault(requirement.name, []).append(item)
+    yield from map(left_out_warning, dict.fromkeys(omitted))
     if not wanted:
         raise UsageError("Nothing to add: no requirement applies to the target.")
     options = replace(options, options={**options.options, **changes(given, settings)})
@@ -157,6 +183,5 @@ def _look_up(
     return results
 
 
-def requirement_of(entry: Entry) -> Requirement:
-    with located(entry.origin):
-        return parse_requirement(entry.spec)
+def _is_left_out(entry: Entry) -> bool:
+    return entry.is_locked and not entry.is_from_an_index

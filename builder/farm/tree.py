@@ -83,7 +83,7 @@ class _Resolution:
 
     def _choose(self) -> Sequence[Resolved]:
         """Resolve, setting aside each project that cannot be had."""
-        wanted, set_aside = self._wanted, set[str]()
+        wanted, set_aside = self._wanted, set(self._wanted.left_out)
         while True:
             try:
                 return resolve(
@@ -94,6 +94,7 @@ class _Resolution:
                     reject=self._reject,
                     constraints=list(map(Requirement, wanted.constraints)),
                     provided=set_aside,
+                    locked=wanted.locked,
                     emit=self._listen,
                     prefer_binary=wanted.prefer_binary,
                     no_binary=self._ctx.settings.no_binary,

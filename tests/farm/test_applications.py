@@ -12,7 +12,8 @@ from builder.farm import applications
 from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.farm import TARGET, install
-from tests.support.index import Reply
+from tests.support.index import LoopbackIndex, Reply
+from tests.support.locked import Hosts, make_repository, publish_releases
 from tests.support.projects import extension_sdist
 from tests.support.servers import wait_for
 
@@ -44,6 +45,10 @@ def wheel(index, tmp_path):
     return add
 
 
+def pip_lines(url):
+    return re.findall(r"venv/bin/pip install ([^<\n]+)", html.unescape(httpx.get(url).text))
+
+
 def queued(farm):
     return sorted(spec for spec, state in farm.states().items() if state == "queued")
 
@@ -62,16 +67,21 @@ def test_a_board_installs_an_application_with_no_compiler(farm, index, sdist, wh
     assert "No wheel yet: hollow 1 (queued), middle 1 (queued)." in farm.run("status")
     metadata = "Metadata-Version: 2.1\nName: middle\nVersion: 1\nProvides-Extra: fast\n"
     metadata += 'Requires-Dist: leaf<2; extra == "fast"\n'
-    farm.finish("middle", files={"middle-1.dist-info/METADATA": metadata})
+    farm.finish(
+        "middle", files={"middle-1.dist-info/METADATA": metadata}, apt_dependencies=("libmiddle1",)
+    )
     farm.finish("hollow")
     farm.worker("--drain", real=True).finish()
     built = dict.fromkeys(("hollow==1", "leaf==1", "middle==1"), "built")
     assert farm.states() == {"app==1": "skipped", **built}
     assert [each["ready"] for each in farm.status()["applications"]] == [True]
 
-    page = httpx.get(f"{farm.serve()}/project/app/").text
-    first, second = re.findall(r"venv/bin/pip install ([^<\n]+)", html.unescape(page))
+    url = farm.serve()
+    first, second = pip_lines(f"{url}/project/app/")
     assert first.endswith("/simple/ hollow==1")
+    (link,) = re.findall(r'href="(/application/\w+)"', httpx.get(f"{url}/queue").text)
+    assert pip_lines(url + link) == [first, f"{second} hollow==1 leaf==1 middle==1"]
+    assert "python3-venv libmiddle1\n" in httpx.get(url + link).text
     for number, line in enumerate((first, second)):
         done = install("pip", index.url, tmp_path / f"{number}", *AS_THE_BOARD, *shlex.split(line))
         assert done.returncode == 0, done.stderr
@@ -157,6 +167,27 @@ def test_a_lock_gives_exactly_its_packages(farm, index, sdist, wheel, tmp_path):
     farm.plan("lib", "requires omitted")
     farm.worker("--drain").finish()
     assert farm.states() == {"app==1": "skipped", "lib==1": "built"}
+    (application,) = farm.status()["applications"]
+    (line,) = pip_lines(f"{farm.serve()}/application/{application['id']}")
+    assert line.endswith("/simple/ --no-deps app==1 lib==1")
+
+
+@pytest.mark.parametrize("lock", ["uv/uv.lock", "poetry-2/poetry.lock"])
+def test_the_locks_of_uv_and_poetry(farm, index, lock, tmp_path):
+    project, name = lock.split("/")
+    with LoopbackIndex() as own:
+        publish_releases(tmp_path, index, own)
+        hosts = Hosts(index, own, make_repository(tmp_path / "tool.git"))
+        path = hosts.copy(project, tmp_path / "shop") / name
+        assert "lib is left out" in farm.run("add", "--if-needed", "-r", path)
+        pins = set(farm.states())
+        assert {"base==2.0", "deep==1.0", "private==1.0", "split==1.0"} < pins
+        assert "lib is left out" in farm.run("add", "--deps", "-r", path)
+        assert set(farm.states()) == pins
+        (application,) = farm.status()["applications"]
+        assert (application["label"], application["ready"]) == (f"-r shop/{name}", True)
+        farm.run("watch", "-r", path)
+        assert "deep: the latest 1" in farm.run("watch")
 
 
 def test_what_cannot_be_had_is_reported_and_the_rest_is_queued(farm, index, sdist, wheel):

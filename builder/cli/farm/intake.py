@@ -130,7 +130,7 @@ def watch(
         raise UsageError("--deps needs something to watch.", hint="Name a spec, or a file with -r.")
     # An application is followed as pip resolves it. A rule asks for more releases than that one.
     has_rule = not with_deps or latest or since or everything or always
-    names = intake.read_names(projects, files) if has_rule else []
+    names = intake.read_names(projects, files, settings.target) if has_rule else []
     rule = watchlist.Rule(
         targets=list(dict.fromkeys(load_target(name).name for name in settings.target)),
         latest=latest or (None if everything or since else 1),
@@ -181,7 +181,7 @@ def unwatch(farm: "FarmConfig", projects: tuple[str, ...], files: tuple[Path, ..
 
     if not (projects or files):
         raise UsageError("Nothing to stop following.", hint="Name a project, or a file with -r.")
-    names = [*intake.read_names(projects, ()), *(str(path.resolve()) for path in files)]
+    names = [*intake.read_names(projects), *(str(path.resolve()) for path in files)]
     jobstore, unknown = JobStore.open(farm), []
     for name in names:
         was_watched = watchlist.unfollow(jobstore, name)
@@ -206,9 +206,7 @@ def _add_application(
     read = read_applications(specs, files, settings, priority, options, schedule)
     queuer = _queuer(farm, JobStore.open(farm))
     status = _show(result for each in read for result in queuer.add(*each))
-    say(
-        "Workers follow each wheel's own requirements. `builder farm status` says when it is ready."
-    )
+    say("`builder farm status` says when it is ready, and the page /queue how to install it.")
     return status
 
 

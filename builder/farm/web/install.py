@@ -15,6 +15,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.farm.catalogue import IS_LISTED
+from builder.farm.database import Row
 from builder.farm.schema import Kind, State, files, jobs, releases, upstream_wheels
 from builder.farm.upstream import PUBLISHES_A_WHEEL
 from builder.farm.web.boards import describe_target
@@ -75,7 +76,11 @@ class Install(NamedTuple):
 
 
 def commands(
-    address: str, target: str, spec: str, apt: Iterable[str] = (), first: Sequence[str] = ()
+    address: str,
+    target: str,
+    specs: Sequence[str],
+    apt: Iterable[str] = (),
+    first: Sequence[str] = (),
 ) -> str:
     """Write what to paste on a board. The pins in `first` are taken from the farm alone."""
     index = urlsplit(f"{address}/{target}/simple/")
@@ -89,9 +94,19 @@ def commands(
         ["python3", "-m", "venv", "venv"],
         *([[*pip, "--no-deps", "--index-url", *place, *first]] if first else []),
         # Otherwise pip would compile a newer release that the farm has not built yet.
-        [*pip, "--prefer-binary", "--extra-index-url", *place, spec],
+        [*pip, "--prefer-binary", "--extra-index-url", *place, *specs],
     ]
     return "\n".join(map(shlex.join, lines))
+
+
+def application_commands(address: str, application: Row, members: Sequence[Row]) -> str:
+    """Write the commands that install the rows of `applications.members`."""
+    pins = {f"{each.project}=={each.version}": each for each in members}
+    apt = {name for each in members for name in (*(each.ours or ()), *(each.theirs or ()))}
+    first = [pin for pin, each in pins.items() if each.unfit]
+    # A lock may leave out a dependency, or override its bounds.
+    exactly = ["--no-deps"] if application.requirements.get("locked") else []
+    return commands(address, application.target, [*exactly, *pins], apt, first)
 
 
 class Installer:
@@ -141,7 +156,7 @@ class Installer:
         result = []
         for root in roots:
             first = sorted(passed_over[root.target])
-            text = commands(self._address, root.target, root.pin, apt[root.target], first)
+            text = commands(self._address, root.target, [root.pin], apt[root.target], first)
             result.append(Install(root, text, first))
         return result
 

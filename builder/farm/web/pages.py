@@ -1,22 +1,26 @@
 """Serve the pages that lead a board's owner from a name to an install."""
 
+import re
 import shlex
 from functools import partial
 from urllib.parse import urlencode
 
 from packaging.specifiers import SpecifierSet
 from packaging.utils import is_normalized_name
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from builder.farm import catalogue, search
+from builder.farm import applications, catalogue, search
 from builder.farm.web import grid
-from builder.farm.web.install import Installer, commands
+from builder.farm.web.install import Installer, application_commands, commands
 from builder.farm.web.render import Paging, render
 from builder.farm.web.responses import moved, project_name
 from builder.farm.web.site import Site
 from builder.util.text import printable
+
+_INDEX_OPTIONS = {"index_url", "extra_index_url", "package_index", "find_links"}
 
 
 def routes(site: Site) -> list[Route]:
@@ -26,6 +30,7 @@ def routes(site: Site) -> list[Route]:
         Route("/search", partial(_search, site)),
         Route("/project/{project}", lambda request: moved(request, f"{project_name(request)}/")),
         Route("/project/{project}/", partial(_project, site)),
+        Route("/application/{key}", partial(_application, site)),
     ]
 
 
@@ -33,7 +38,7 @@ def _home(site: Site, request: Request) -> Response:
     with site.database.read() as connection:
         builds = catalogue.recent_builds(connection, 15)
     figures, address = site.figures(), site.address(request)
-    lines = {target: commands(address, target, "NAME") for target in figures.totals.targets}
+    lines = {target: commands(address, target, ["NAME"]) for target in figures.totals.targets}
     return render(site, request, "home", builds=builds, figures=figures, commands=lines)
 
 
@@ -103,6 +108,24 @@ def _project(site: Site, request: Request) -> Response:
         cells=cells,
         states={entry.state for cell in cells.values() for entry in cell},
         installs=installs,
+    )
+
+
+def _application(site: Site, request: Request) -> Response:
+    key = request.path_params["key"]
+    with site.database.read() as connection:
+        if not (re.fullmatch("[0-9a-f]+", key) and (row := applications.find(connection, key))):
+            raise HTTPException(404, "This farm has no such application.")
+        (progress,) = applications.progress(connection, [row])
+        members = applications.members(connection, key)
+    return render(
+        site,
+        request,
+        "application",
+        application=progress,
+        commands=members and application_commands(site.address(request), row, members),
+        left_out=row.requirements.get("left_out"),
+        has_own_indexes=not _INDEX_OPTIONS.isdisjoint(row.options),
     )
 
 
