@@ -131,7 +131,8 @@ def _prepare(target: Target, settings: Settings, *, update: bool) -> None:
     ):
         old = stored_lock(ctx.cache, target)
         new = ctx.preparer.locks.current(emit, update=update)
-        tools = ctx.preparer.build_root([], emit).speed.tools
+        system = ctx.preparer.build_root([], emit)
+        tools = system.speed.tools + (("python",) if system.twin else ())
         ctx.preparer.runtime_root([], emit)
     for line in upkeep.changes(old, new):
         say(f"  {line}", err=False)

@@ -16,6 +16,7 @@ from build import BuildBackendException, BuildException, ProjectBuilder, TypoWar
 from packaging.requirements import Requirement
 
 from builder import events
+from builder.environment.fallback import NeedsEmulation
 from builder.environment.output import HookOutput
 from builder.environment.venv import PYTHON
 from builder.errors import BuilderError, BuildFailure, Cause
@@ -147,7 +148,7 @@ class Backend:
             error: Exception = wrapper.exception
         except TypeError as malformed:
             error = malformed
-        if isinstance(error, BuilderError | OSError):
+        if isinstance(error, BuilderError | NeedsEmulation | OSError):
             raise error
         if isinstance(error, subprocess.CalledProcessError):
             raise HookError(error.returncode, self._last_hook)

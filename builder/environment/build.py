@@ -13,6 +13,7 @@ from packaging.requirements import Requirement
 from builder import events
 from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend
 from builder.environment.deps import BuildDeps
+from builder.environment.fallback import TwinSandbox
 from builder.environment.output import HookOutput
 from builder.environment.plan import BuildPlan, Needs
 from builder.environment.rust import toolchain
@@ -116,6 +117,8 @@ class BuildEnvironment:
                 one_core=recipe.jobs == 1,
             )
         )
+        if self.plan.twin:
+            self._sandbox = TwinSandbox(self._sandbox, self.folder / "shm")
         self._apply_patches(self._sandbox)
         return Backend(self.folder / "build", self._sandbox, recipe, self.output, self._emit)
 
@@ -175,6 +178,8 @@ class BuildEnvironment:
             Mount(put_file(folder, "specs", specs), specs_path(root.platform)),
             *plan.system.speed.mounts,
         ]
+        if plan.twin:
+            mounts += plan.twin.mounts_emulating(plan.emulated or (), folder)
         if recipe.rust:
             mounts += toolchain.mounts(root, folder, host_speed=plan.host_speed_rust)
         cores = self._settings.job_count

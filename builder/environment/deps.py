@@ -65,6 +65,8 @@ class ResolvedDeps:
         self, requirements: Sequence[Requirement], installed: Sequence[PinnedWheel], stage: Stage
     ) -> list[PinnedWheel] | Needs:
         constraints = [Requirement(text) for text in self._recipe.build_constraints]
+        if not installed:  # The attempt may have begun again.
+            self._resolved = []
         if requirements:
             self._finder.announce(self._emit)
         try:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from builder.environment.fallback import EVERY_PROGRAM, Emulated
 from builder.environment.rust import toolchain
 from builder.errors import BuildFailure, Cause
 from builder.records.model import Crate, Repair
@@ -12,6 +13,7 @@ from builder.sources.sdist import Sdist
 from builder.targets.configure import VENV
 from builder.targets.locks import RUST_COMPILERS
 from builder.targets.prepared import BuildRoot
+from builder.targets.twin import Twin
 
 EPOCH = "SOURCE_DATE_EPOCH"
 _MOST_EXTRA_REQUIREMENTS = 100
@@ -29,6 +31,12 @@ class BuildPlan:
     """A record's, in place of today's."""
     crates: Sequence[Crate] | None = None
     """A record's, in place of those that the registry has today."""
+    emulated: Emulated | None = None
+    """The programs that do not run on the twin. None if it is not to be used at all."""
+
+    @property
+    def twin(self) -> Twin | None:
+        return None if self.emulated is None or EVERY_PROGRAM in self.emulated else self.system.twin
 
     @property
     def host_speed_rust(self) -> bool:
@@ -37,7 +45,8 @@ class BuildPlan:
 
     @property
     def host_speed_tools(self) -> tuple[str, ...]:
-        return self.system.speed.tools + (toolchain.RUST_TOOLS if self.host_speed_rust else ())
+        rust = toolchain.RUST_TOOLS if self.host_speed_rust else ()
+        return (*self.system.speed.tools, *rust, *(["python"] if self.twin else []))
 
     def variables_at(self, newest_source_time: int) -> dict[str, str]:
         """Return the environment variables that are inputs."""

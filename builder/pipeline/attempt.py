@@ -6,9 +6,12 @@ from dataclasses import dataclass, field, replace
 from packaging.version import Version
 
 from builder import events
+from builder.cache.store import digest
+from builder.environment import fallback
 from builder.environment.backend import SOURCE, HookError
 from builder.environment.build import BuildEnvironment
 from builder.environment.deps import BuildDeps
+from builder.environment.fallback import Emulated, NeedsEmulation
 from builder.environment.plan import BuildPlan, Needs
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
@@ -61,6 +64,26 @@ class Attempt:
 
 
 def run_attempt(
+    ctx: BuildContext, plan: BuildPlan, deps: BuildDeps, tracker: Tracker, emit: Emit
+) -> Attempt:
+    """Build on the twin, and start afresh whenever one more program turns out to need QEMU."""
+    sdist = plan.sdist
+    key = digest(sdist.folder or sdist.source.sha256, plan.system.root.platform)
+    emulated: Emulated = (
+        plan.system.twin and ctx.cache.load("emulated", key, dict[str, str])
+    ) or {}
+    said: Emulated = {}
+    while True:
+        for program in [each for each in emulated if each not in said]:
+            emit(events.Noted(fallback.describe(program, emulated[program])))
+        try:
+            return _run_hooks(ctx, replace(plan, emulated=emulated), deps, tracker, emit)
+        except NeedsEmulation as need:
+            said, emulated = emulated, need.added_to(emulated)
+            ctx.cache.save("emulated", key, emulated)
+
+
+def _run_hooks(
     ctx: BuildContext, plan: BuildPlan, deps: BuildDeps, tracker: Tracker, emit: Emit
 ) -> Attempt:
     """Run the PEP 517 hooks as pip does. A failure comes back in the result."""

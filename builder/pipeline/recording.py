@@ -91,6 +91,7 @@ def _host(ctx: BuildContext, attempt: Attempt) -> Host:
         isolated=engine.isolated,
         pinned=bool(system.root.lock),
         tool_packages=system.tool_lock,
+        emulated_programs=dict(attempt.plan.emulated or {}),
     )
 
 

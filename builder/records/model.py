@@ -105,6 +105,8 @@ class Host(msgspec.Struct, frozen=True, kw_only=True):
     pinned: bool = True
     tool_packages: tuple[DebianPackage, ...] = ()
     """The Debian packages that the host-speed tools came from."""
+    emulated_programs: dict[str, str] = {}
+    """Those that the host-speed Python could not serve, each with the reason."""
 
 
 class Record(msgspec.Struct, frozen=True, kw_only=True):

@@ -20,7 +20,8 @@ HOOKS = "/.hooks"
 HOST_TOOLS = "/.hs"
 EMULATED = "/.emulated"
 VENDOR = "/.vendor"
-_MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, GUEST_CODE, HOME)
+TWIN = "/.twin"
+_MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, TWIN, GUEST_CODE, HOME)
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/usr/local/bin")
 
 _DPKG = "var/lib/dpkg"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from datetime import UTC, datetime
 
 import msgspec
@@ -11,14 +12,17 @@ from packaging.version import Version
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, ignore
+from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture, runs_natively
 from builder.settings import Settings
 from builder.targets.apt import ESSENTIAL, Apt
 from builder.targets.definition import Target
+from builder.targets.interpreter import Interpreter
 
 NOTE_KIND = "targets"
 NARROW_HOST = "i386"
+_EDITION = 2
 RUST_COMPILERS = ("rustc", "rustc-web")
 
 
@@ -27,12 +31,20 @@ class TargetLock(msgspec.Struct, frozen=True):
     packages: tuple[DebianPackage, ...]
     tools: tuple[DebianPackage, ...]
     """Host-speed tools, for the host's architecture."""
+    edition: int = 1
+    """Which set of tools that is."""
 
 
 def upstream_version(package: DebianPackage | None) -> Version:
     """`1.85.0` from `1:1.85.0+dfsg3-1`, and 0 for no package."""
     match = package and re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", package.version)
     return Version(match[1] if match else "0")
+
+
+def twin_architecture(platform: Platform) -> str | None:
+    """Name the architecture that this host runs, and that has the target's word size."""
+    twins = {("amd64", "armhf"): NARROW_HOST, ("amd64", "arm64"): "amd64"}
+    return twins.get((host_architecture(), platform.architecture))
 
 
 def note_key(target: Target) -> str:
@@ -60,6 +72,12 @@ class Locks:
                 emit(Progress(f"Reading the package lists of {self._target.name}"))
                 lock = self._make(datetime.now(UTC))
                 self._cache.save(NOTE_KIND, note_key(self._target), lock)
+            elif lock.edition < _EDITION:
+                with suppress(BuildFailure):  # Offline, the earlier tools will do.
+                    lock = TargetLock(
+                        lock.created, lock.packages, self.tools(lock.created), _EDITION
+                    )
+                    self._cache.save(NOTE_KIND, note_key(self._target), lock)
         return lock
 
     def with_packages(self, lock: TargetLock, names: Sequence[str]) -> tuple[DebianPackage, ...]:
@@ -78,9 +96,9 @@ class Locks:
         if not self._target.host_speed or runs_natively(platform):
             return ()
         triplet = platform.triplet.replace("_", "-")
-        wanted = [f"g++-{triplet}", f"python{platform.python_series}-minimal", "bash", "sed"]
+        wanted = [f"g++-{triplet}", Interpreter.of(platform).name, "bash", "sed"]
         with ThreadPoolExecutor(1) as pool:
-            linker = pool.submit(self._narrow_linker, created, triplet)
+            narrow = pool.submit(self._narrow_tools, created, triplet)
             try:
                 lock = self.apt(created, host_architecture()).lock([*wanted, *names])
             except BuildFailure as failure:
@@ -88,19 +106,20 @@ class Locks:
                     raise
                 return ()
         # The rest are the target's headers and libraries, which the root has of its own.
-        return (*(each for each in lock if not each.name.endswith("-cross")), *linker.result())
+        return (*(each for each in lock if not each.name.endswith("-cross")), *narrow.result())
 
-    def _narrow_linker(self, created: datetime, triplet: str) -> tuple[DebianPackage, ...]:
-        """A 32-bit cross linker and its LTO plugin. A 64-bit one orders symbols differently."""
-        if (host_architecture(), self._target.platform.architecture) != ("amd64", "armhf"):
+    def _narrow_tools(self, created: datetime, triplet: str) -> tuple[DebianPackage, ...]:
+        """Lock a 32-bit Python, linker and LTO plugin. A 64-bit linker orders symbols otherwise."""
+        if twin_architecture(self._target.platform) != NARROW_HOST:
             return ()
         apt = self.apt(created, NARROW_HOST)
         try:
-            linker, compiler = apt.lock([f"binutils-{triplet}"]), apt.lock([f"gcc-{triplet}"])
+            tools = apt.lock([f"binutils-{triplet}", Interpreter.of(self._target.platform).name])
+            compiler = apt.lock([f"gcc-{triplet}"])
         except BuildFailure:  # Not every mirror has this architecture.
             return ()
         plugin = (each for each in compiler if re.fullmatch(rf"gcc-\d+-{triplet}", each.name))
-        return (*linker, *plugin)
+        return (*(each for each in tools if each.architecture == NARROW_HOST), *plugin)
 
     def with_rust(self, lock: TargetLock, names: Sequence[str]) -> TargetLock:
         """Like `with_packages`, and with the newest Rust, for the host too."""
@@ -139,4 +158,4 @@ class Locks:
         with ThreadPoolExecutor(1) as pool:
             tools = pool.submit(self.tools, created)
             packages = self.apt(created).lock([ESSENTIAL, *self._target.packages])
-            return TargetLock(created, packages, tools.result())
+            return TargetLock(created, packages, tools.result(), _EDITION)

@@ -23,6 +23,7 @@ from builder.targets.hostspeed import HostSpeed, host_speed
 from builder.targets.in_place import own_root, require_installed
 from builder.targets.locks import Locks, upstream_version
 from builder.targets.roots import Lock, Root, Roots
+from builder.targets.twin import Twin, find_twin
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class BuildRoot:
     root: Root
     speed: HostSpeed = field(default_factory=HostSpeed)
     tool_lock: Lock = ()
+    twin: Twin | None = None
 
 
 class Preparer:
@@ -73,7 +75,7 @@ class Preparer:
         speed = host_speed(self.roots, root, tool_lock, emit)
         if speed.caveat:
             emit(Warned("host-speed", f"{speed.caveat}, which is slower."))
-        return BuildRoot(root, speed, tool_lock)
+        return BuildRoot(root, speed, tool_lock, find_twin(self.roots, root, tool_lock, emit))
 
     def runtime_root(self, packages: Sequence[str], emit: Emit = ignore) -> Root:
         """Return a root with only Python and `packages`, as a board might be."""

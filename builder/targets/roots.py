@@ -24,8 +24,8 @@ from builder.util.trees import link_tree, put_file, resolve_inside
 Lock = tuple[DebianPackage, ...]
 
 # Raise these when the same lock would give another tree.
-_LAYOUT = 1
-_TOOLS_LAYOUT = 2
+_LAYOUT = 2
+_TOOLS_LAYOUT = 3
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,14 @@ def root_prefix(platform: Platform) -> str:
     return f"{digest(platform):.12}-"
 
 
-def _take_linker(package: Path, tools: Path) -> None:
-    """Of a 32-bit package, its libraries, and its linker in place of the 64-bit one."""
+def _take_32_bit(package: Path, tools: Path) -> None:
+    """Take a 32-bit package's libraries, its Python, and its linker in place of the 64-bit one."""
     for libraries in package.glob(f"**/lib/{NARROW_HOST}-linux-gnu"):
         link_tree(libraries, tools, f"/usr/lib/{libraries.name}")
+    for modules in package.glob("usr/lib/python3.*/lib-dynload"):
+        link_tree(modules, tools, f"/{modules.relative_to(package)}")
+    for python in package.glob("usr/bin/python3.*"):
+        put_file(tools, f"usr/bin/{python.name}-{NARROW_HOST}", python.read_bytes(), 0o755)
     for pattern in ("usr/bin/*-ld.bfd", "usr/lib*/gcc-cross/*/*/liblto_plugin.so"):
         for path in package.glob(pattern):
             name = str(path.relative_to(package))
@@ -90,7 +94,7 @@ class Roots:
             trees = self._debs.unpacked(lock, "Fetching host-speed tools", emit)
             for package, tree in zip(lock, trees, strict=True):
                 if package.architecture == NARROW_HOST != host_architecture():
-                    _take_linker(tree / "data", folder)
+                    _take_32_bit(tree / "data", folder)
                 else:
                     link_tree(tree / "data", folder)
             relocate(folder / "usr", HOST_TOOLS)

@@ -1,0 +1,72 @@
+"""How the host learns that a program of a build needs the emulated Python, and not the twin."""
+
+import os
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.sandbox.protocol import Command, OnOutput, Sandbox
+from builder.util.text import printable
+
+EVERY_PROGRAM = "every program"
+
+Emulated = Mapping[str, str]
+"""The programs that get the emulated Python, each with the reason."""
+
+_MOST_RESTARTS = 4
+_CRASHES = (-4, -6, -7, -11)
+
+
+class NeedsEmulation(Exception):
+    """The twin could not answer a program truly, and all of the build's processes have ended."""
+
+    def __init__(self, program: str, reason: str) -> None:
+        self.program = program
+        self.reason = reason
+
+    def added_to(self, emulated: Emulated) -> Emulated:
+        if self.program in emulated or len(emulated) >= _MOST_RESTARTS:
+            return {EVERY_PROGRAM: f"too many need it, such as {self.program}, which {self.reason}"}
+        return {**emulated, self.program: self.reason}
+
+
+def describe(program: str, reason: str) -> str:
+    """Return the log's line for one entry of `Emulated`."""
+    subject = "" if program == EVERY_PROGRAM else "it "
+    return f"Running {program} on the emulated Python: {subject}{reason}."
+
+
+@dataclass(frozen=True)
+class TwinSandbox:
+    """A sandbox whose `run` raises NeedsEmulation when the twin has given way."""
+
+    sandbox: Sandbox
+    shared_memory: Path
+    """The host's place for the guest's /dev/shm."""
+
+    @property
+    def peak_memory(self) -> int:
+        return self.sandbox.peak_memory
+
+    def wait_until_ready(self) -> None:
+        self.sandbox.wait_until_ready()
+
+    def run(self, command: Command, on_output: OnOutput) -> int:
+        overflows: list[str] = []
+
+        def watch(lines: tuple[str, ...]) -> None:
+            overflows.extend(_time_overflows(lines)[: not overflows])
+            on_output(lines)
+
+        status = self.sandbox.run(command, watch)
+        with suppress(OSError):
+            program, _, reason = os.readlink(self.shared_memory / ".emulate").partition("\t")
+            raise NeedsEmulation(printable(program[:200]), printable(reason[:200]))
+        if status in _CRASHES or (status and overflows):
+            raise NeedsEmulation(EVERY_PROGRAM, "the build failed in a way that the twin can cause")
+        return status
+
+
+def _time_overflows(lines: Sequence[str]) -> list[str]:
+    return [line for line in lines if "out of range for platform time_t" in line]

@@ -1,0 +1,25 @@
+"""Makes the host's Python answer as the target's would, or give way to it.
+
+This runs while `encodings` is imported, before any flag of the command line can stop it. Only
+built-in modules exist by then.
+"""
+
+from __future__ import annotations
+
+import marshal
+import sys
+
+from . import arithmetic, extensions, fallback, system
+
+
+def dress(folder: str) -> None:
+    facts = marshal.loads(fallback.read(f"{folder}/facts"))
+    if fallback.program().encode(errors="replace") in fallback.read(f"{folder}/emulated").split(
+        b"\0"
+    ):
+        fallback.exec_emulated(facts["emulated_python"])
+    sys.version = facts["version"]
+    ctypes = extensions.load_hidden("_ctypes", facts["own_extensions"])
+    arithmetic.install(ctypes, facts)
+    extensions.install(facts)
+    system.install(ctypes, facts)

@@ -1,0 +1,81 @@
+"""How a process of the twin hands its work to the emulated Python."""
+
+from __future__ import annotations
+
+import posix
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+REQUEST = "/dev/shm/.emulate"
+"""A link whose text is the program, a tab and the reason. Making it needs no descriptor."""
+
+_SIGKILL = 9
+_open, _symlink, _kill = posix.open, posix.symlink, posix.kill
+
+
+def read(path: str) -> bytes:
+    descriptor, content = _open(path, posix.O_RDONLY), b""
+    while chunk := posix.read(descriptor, 1 << 16):
+        content += chunk
+    posix.close(descriptor)
+    return content
+
+
+_ARGV = read("/proc/self/cmdline").split(b"\0")[:-1]
+_SCRIPT = sys.argv[0] or "-"
+_MODULE = _ARGV[-len(sys.argv)].decode(errors="replace").removeprefix("-m")
+
+
+def program() -> str:
+    """Name what this process runs. The choice between twin and emulation is made for each name."""
+    if _SCRIPT == "/.builder/launch.py":
+        return "the build backend"
+    if _SCRIPT.startswith("-"):
+        return f"python -m {_MODULE}" if _SCRIPT == "-m" else f"python {_SCRIPT}"
+    return _SCRIPT.rpartition("/")[2]
+
+
+def exec_emulated(python: str) -> NoReturn:
+    posix.execv(python, _ARGV)
+
+
+def give_way(reason: str) -> NoReturn:
+    """End the whole build, so that nothing can catch this and go on with a wrong answer."""
+    try:
+        _symlink(f"{program():.200}\t{reason:.200}".encode(errors="replace"), REQUEST)
+    finally:
+        try:
+            _kill(-1, _SIGKILL)
+        finally:
+            _kill(posix.getpid(), _SIGKILL)
+            posix._exit(1)
+
+
+class Wrapped:
+    """Stands in for a built-in function, and like one stays unbound when a class stores it."""
+
+    def __init__(self, builtin: Any, call: Callable[..., Any]) -> None:
+        self._builtin, self._call = builtin, call
+        self.__doc__, self.__module__ = builtin.__doc__, builtin.__module__
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        return self._call(self._builtin, *arguments, **keywords)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._builtin, name)
+
+    def __repr__(self) -> str:
+        return repr(self._builtin)
+
+    def __reduce__(self) -> str:
+        return str(self._builtin.__name__)
+
+
+def wrap(module: Any, names: str, call: Callable[..., Any]) -> None:
+    """Have each of a module's functions go through `call`, which gets the original first."""
+    for name in names.split():
+        setattr(module, name, Wrapped(getattr(module, name), call))

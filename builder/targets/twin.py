@@ -1,0 +1,167 @@
+"""The twin: the suite's Python for the host, with the target's word size, in place of the target's.
+
+`sandbox/guest/twin` makes it answer as the target's does.
+"""
+
+import json
+import marshal
+import re
+import shutil
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from builder.cache.store import digest
+from builder.events import Emit, Progress
+from builder.sandbox.guest_view import GUEST_SOURCES
+from builder.sandbox.protocol import GUEST_CODE, Mount
+from builder.sandbox.session import run_tool
+from builder.targets.configure import EMULATED, TWIN
+from builder.targets.configure import HOST_TOOLS as TOOLS
+from builder.targets.locks import twin_architecture
+from builder.targets.roots import Lock, Root, Roots, lock_digest
+from builder.util.trees import put_file, resolve_inside
+
+_MULTIARCH = {"amd64": "x86_64-linux-gnu", "i386": "i386-linux-gnu"}
+_TIME_SIZE = {"amd64": 8, "i386": 4}
+_INEXACT = re.compile(
+    r"a?(sin|cos|tan)h?|atan2|sincos|exp(2|m1)?|log(2|10|1p)?|pow|hypot|cbrt|erfc?|[lt]gamma"
+)
+# Packages whose compiled modules are translations of the Python files beside them.
+_COMPILED_FROM_SOURCE = ["Cython"]
+_SOURCES = GUEST_SOURCES / "twin"
+_DESCRIBE = "describe.py"
+_AT_START = f"""
+if sys.implementation._multiarch != {{triplet!r}}:
+    sys.path.insert(0, {TWIN!r})
+    __import__("twin").dress(sys.path.pop(0))
+    sys.path_importer_cache.clear()
+    [sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "twin"]
+"""
+
+
+@dataclass(frozen=True)
+class Twin:
+    """The mounts that put the twin in a root. They need the root at EMULATED, and its tools."""
+
+    mounts: tuple[Mount, ...]
+
+    def mounts_emulating(self, programs: Collection[str], scratch: Path) -> list[Mount]:
+        """Return the mounts for a sandbox in which `programs` get the emulated Python."""
+        listing = put_file(scratch, "emulated", "\0".join(programs))
+        return [*self.mounts, Mount(listing, f"{TWIN}/emulated")]
+
+
+def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | None:
+    """Return this root's twin, if there is one that has been seen to answer as its Python does."""
+    architecture = twin_architecture(root.platform)
+    own = [each for each in root.lock if each.name in root.python.stdlib_packages]
+    theirs = [each for each in tool_lock if each.architecture == architecture]
+    releases = [{(p.name, p.version.partition("+b")[0]) for p in lock} for lock in (own, theirs)]
+    if not (root.tools and architecture and own and releases[0] <= releases[1]):
+        return None
+
+    def make(folder: Path) -> None:
+        emit(Progress("Comparing the host-speed Python with the emulated one"))
+        if _assemble(roots, root, architecture, folder):
+            put_file(folder, "trusted", "")
+
+    code = [
+        path.read_text() for path in (*sorted(_SOURCES.glob("*.py")), GUEST_SOURCES / _DESCRIBE)
+    ]
+    libc = [each for each in root.lock if each.name == "libc6"]
+    key = digest(
+        lock_digest([*own, *libc, *theirs]), root.platform, code, Path(__file__).read_text()
+    )
+    folder = roots.cache.tree("host-speed", key, make)
+    return _twin_in(folder, root, architecture) if (folder / "trusted").exists() else None
+
+
+def _twin_in(folder: Path, root: Root, architecture: str) -> Twin:
+    files = (path.relative_to(folder) for path in sorted(folder.glob("encodings/**/__init__.*")))
+    return Twin(
+        (
+            Mount(_program(root, architecture), root.python.path),
+            Mount(folder, TWIN),
+            *(Mount(folder / name, f"{root.python.stdlib}/{name}") for name in files),
+        )
+    )
+
+
+def _program(root: Root, architecture: str) -> Path:
+    assert root.tools
+    return root.tools / "bin" / (root.python.name + "-i386" * (architecture == "i386"))
+
+
+def _assemble(roots: Roots, root: Root, architecture: str, folder: Path) -> bool:
+    """Fill the twin's folder, and say whether the twin then describes itself as the target."""
+    expected = _describe(roots, root, [])
+    if not expected:
+        return False
+    put_file(folder, "facts", marshal.dumps(_facts(root, architecture, expected[0]), 4))
+    put_file(folder, "emulated", "")
+    start = resolve_inside(root.path, f"{root.python.stdlib}/encodings/__init__.py").read_text()
+    start += _AT_START.format(triplet=expected[0]["multiarch"])
+    put_file(folder, "encodings/__init__.py", start)
+    for source in _SOURCES.glob("*.py"):
+        put_file(folder, f"twin/{source.name}", source.read_bytes())
+    for name, place in (("encodings", root.python.stdlib), ("twin", TWIN)):
+        with roots.cache.scratch("bytecode") as output:
+            roots.compile_bytecode(root, folder / name, f"{place}/{name}", output)
+            shutil.move(output / "__pycache__", folder / name)
+    twin, emulated = _twin_in(folder, root, architecture), Mount(root.path, EMULATED)
+    with roots.cache.scratch("twin") as scratch:
+        return all(
+            _describe(roots, root, [emulated, *twin.mounts_emulating(programs, scratch)])
+            == expected
+            for programs in ([], [_DESCRIBE])
+        )
+
+
+def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, Any]]:
+    """Have Python describe itself, as it is usually started and with all that flags can leave out."""
+    script = f'python3 -B "$0" && {root.python.path} -BIS "$0"'
+    with roots.cache.scratch("describe") as output, roots.view(root, output, mounts) as spec:
+        status, lines = run_tool(
+            roots.engine, spec, ["sh", "-c", script, f"{GUEST_CODE}/{_DESCRIBE}"]
+        )
+    described = [json.loads(line) for line in lines if line.startswith("{")]
+    return [] if status else described
+
+
+def _facts(root: Root, architecture: str, target: dict[str, Any]) -> dict[str, object]:
+    assert root.tools
+    folder = f"lib/{root.python.name}/lib-dynload"
+    extensions = sorted(root.tools.glob(f"{folder}/*-{_MULTIARCH[architecture]}.so"))
+    return {
+        **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
+        **_symbols(_program(root, architecture)),
+        "wider_time": target["time_size"] > _TIME_SIZE[architecture],
+        "emulated_python": EMULATED + root.python.path,
+        "stdlib": root.python.stdlib,
+        "lib_dynload": f"{root.python.stdlib}/lib-dynload/",
+        "own_extensions": {
+            p.name.partition(".")[0]: f"{TOOLS}/{folder}/{p.name}" for p in extensions
+        },
+        "compiled_from_source": _COMPILED_FROM_SOURCE,
+    }
+
+
+def _symbols(program: Path) -> dict[str, object]:
+    """Find where the program keeps its pointers into libm, and a symbol to measure from."""
+    from elftools.elf.elffile import ELFFile
+
+    with program.open("rb") as file:
+        elf: Any = ELFFile(file)
+        symbols = list(elf.get_section_by_name(".dynsym").iter_symbols())
+        tables = [
+            each for each in elf.iter_sections() if each["sh_type"] in ("SHT_REL", "SHT_RELA")
+        ]
+        slots = [
+            (symbols[each["r_info_sym"]].name, each["r_offset"])
+            for table in tables
+            for each in table.iter_relocations()
+        ]
+    start = next(each["st_value"] for each in symbols if each.name == "Py_Initialize")
+    return {"libm_slots": [s for s in slots if _INEXACT.fullmatch(s[0])], "Py_Initialize": start}
