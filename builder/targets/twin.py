@@ -37,7 +37,7 @@ if sys.implementation._multiarch != {{triplet!r}}:
     sys.path.insert(0, {TWIN!r})
     __import__("twin").dress(sys.path.pop(0))
     sys.path_importer_cache.clear()
-    [sys.modules.pop(name) for name in list(sys.modules) if name.partition(".")[0] == "twin"]
+    [sys.modules.pop(name) for name in list(sys.modules) if name.startswith(("twin", "__future__"))]
 """
 
 
@@ -120,7 +120,7 @@ def _assemble(roots: Roots, root: Root, architecture: str, folder: Path) -> bool
 
 
 def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, Any]]:
-    """Have Python describe itself, as it is usually started and with all that flags can leave out."""
+    """Have Python describe itself, as it is usually started and with the least set-up."""
     script = f'python3 -B "$0" && {root.python.path} -BIS "$0"'
     with roots.cache.scratch("describe") as output, roots.view(root, output, mounts) as spec:
         status, lines = run_tool(

@@ -68,7 +68,7 @@ def _answer(known: dict[str, float], name: str, x: float, y: float) -> float:
 
 
 def _power(x: float, y: float) -> float | None:
-    """Return `x ** y` for a whole `y`, if it is too far from a tie for glibc to round it wrongly."""
+    """Return `x ** y` for a whole `y`, if it is so far from a tie that glibc rounds it right."""
     if not y.is_integer() or abs(y) > _LARGEST_EXPONENT or not x:
         return None
     top, bottom = (part ** int(abs(y)) for part in x.as_integer_ratio()[:: 1 if y >= 0 else -1])
