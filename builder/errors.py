@@ -71,11 +71,19 @@ class BuildFailure(BuilderError):
     """A build cannot go on, for one of the causes that a record names."""
 
     def __init__(
-        self, cause: Cause, message: str, *, hint: str = "", lines: Sequence[str] = ()
+        self,
+        cause: Cause,
+        message: str,
+        *,
+        hint: str = "",
+        lines: Sequence[str] = (),
+        permanent: bool = False,
     ) -> None:
+        """`permanent` says that no retry will help, although the cause is a transient one."""
         super().__init__(message, hint=hint, lines=lines)
         self.cause = cause
-        self.exit_status = cause.exit_status
+        self.permanent = permanent
+        self.exit_status = 1 if permanent else cause.exit_status
 
     @classmethod
     def from_os_error(cls, error: OSError) -> "BuildFailure":

@@ -36,6 +36,8 @@ class Settings(
     wheel_dir: Path = Path("wheelhouse")
     log: Path | None = None
     deps: bool = False
+    extra: Strings = ()
+    group: Strings = ()
     cache_dir: Path = msgspec.field(default_factory=lambda: platformdirs.user_cache_path("builder"))
 
     index_url: str | None = None
@@ -49,6 +51,8 @@ class Settings(
     prefer_binary: bool = False
     require_hashes: bool = False
     pre: bool = False
+    all_releases: Strings = ()
+    only_final: Strings = ()
     as_of: datetime | None = None
     constraint: Paths = ()
     build_constraint: Paths = ()

@@ -114,3 +114,16 @@ def test_a_full_disk_that_only_apt_saw_is_not_the_mirrors_fault(tmp_path):
     with Cache(tmp_path) as cache, pytest.raises(BuildFailure, match="is full") as caught:
         cache.tree("apt-lists", "key", update)
     assert caught.value.cause is Cause.HOST
+
+
+@pytest.mark.parametrize("then", ["raise OSError(28, os.strerror(28))", "os.abort()"])
+def test_a_full_disk_in_the_import_check_is_not_remembered(cramped, disk, index, tmp_path, then):
+    code = (
+        "import os\ntry: open('/tmp/large', 'wb').write(bytes(20 * 10**6))\n"
+        f"except OSError: os.remove('/tmp/large'); {then}"
+    )
+    index.add(make_wheel(tmp_path, "writer", "1.0", {"writer.py": code}))
+    disk.fill(leaving=15 * 10**6)
+    assert "warning (import)" in cramped("run", "writer", "--deps").stderr
+    disk.empty()
+    assert cramped("run", "writer", "--deps", "--strict").status == 0

@@ -25,6 +25,8 @@ OUTPUT: _Flags = {
 }
 WHEELHOUSE: _Flags = {
     "deps": ("", "", "Make a wheelhouse of the whole run-time tree (default: --no-deps)."),
+    "extra": ("", "NAME", "Include this extra of a project or lock file; repeatable."),
+    "group": ("", "NAME", "Include this dependency group; repeatable."),
     "prefer_binary": ("", "", "Under --deps, take an older wheel rather than build a newer sdist."),
     "require_hashes": ("", "", "Refuse any requirement that has no --hash."),
 }
@@ -38,6 +40,8 @@ INDEXES: _Flags = {
     "no_binary": ("", "NAMES", "Build these from source (:all: for all), under --deps."),
     "only_binary": ("", "NAMES", "Never build these from source (:all: for all)."),
     "pre": ("", "", "Include pre-releases."),
+    "all_releases": ("", "NAMES", "Include pre-releases of these (:all: for all)."),
+    "only_final": ("", "NAMES", "Never take a pre-release of these (:all: for all)."),
     "as_of": ("", "DATE", "Ignore files uploaded later."),
     "constraint": ("-c", "FILE", "Constrain the versions of requested packages."),
     "build_constraint": ("", "FILE", "Constrain the versions of build requirements."),
@@ -93,7 +97,7 @@ _SECTIONS = {
     "Network": NETWORK,
     "Limits": LIMITS,
 }
-_COMMON = ("deps",)
+_COMMON = ("deps", "extra", "group")
 """Shown first, with every flag that is in no section."""
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -109,7 +113,7 @@ class SectionedCommand(click.Command):
         titles = {name: title for title, flags in _SECTIONS.items() for name in flags}
         rows: dict[str, list[tuple[str, str]]] = {t: [] for t in ("Common options", *_SECTIONS)}
         for parameter in self.get_params(ctx):
-            if row := parameter.get_help_record(ctx):
+            if isinstance(parameter, click.Option) and (row := parameter.get_help_record(ctx)):
                 title = None if parameter.name in _COMMON else titles.get(parameter.name or "")
                 rows[title or "Common options"].append(row)
         for title in filter(rows.get, rows):

@@ -22,7 +22,7 @@ def show_result(result: Result, *, as_json: bool, quiet: bool, with_apt: bool = 
         message = f"{record.package}: {failure.message}"
         show_problem(f"error ({failure.cause}):", message, failure.lines, failure.hint)
         say(str(result.log), label="log:")
-        return failure.cause.exit_status
+        return failure.exit_status
     if not quiet:
         _show_repairs(record)
         if record.apt_dependencies and with_apt:

@@ -34,7 +34,7 @@ _SPLIT_SPEC = re.compile(
     type=options.PATH,
     metavar="FILE",
     multiple=True,
-    help="Also take what this requirements file, pyproject.toml or pylock.toml lists.",
+    help="Also take what this requirements file, pyproject.toml or lock file lists.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each record as its build ends.")
 @verbose_option
@@ -120,7 +120,7 @@ class _Console:
 
     def _status(self, house: Wheelhouse) -> int:
         failures = (member.record and member.record.failure for member in house.members)
-        statuses = [failure.cause.exit_status for failure in failures if failure]
+        statuses = [failure.exit_status for failure in failures if failure]
         if self.request.settings.strict and house.doubts:
             say("The wheelhouse has warnings, and --strict is on.", label="error:", colour="red")
             statuses.append(1)

@@ -1,7 +1,6 @@
 """A build's virtual environment. The host fills it, and the guest can only read it."""
 
 import os
-import zipfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +10,7 @@ from builder.cache.store import digest
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Installed, Installing, ScriptsInstalled
 from builder.records.model import BuildRequirement
+from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.sources.unpack import EARLIEST
 from builder.targets.configure import VENV
@@ -20,6 +20,8 @@ from builder.util.trees import link_tree, make_folder, put_file
 from builder.wheels.archive import open_wheel
 
 PYTHON = f"{VENV}/bin/python"
+# Raise this when the same wheel would give another tree.
+_LAYOUT = 1
 
 
 @dataclass(frozen=True)
@@ -76,31 +78,27 @@ class Venv:
             modules = make_folder(folder / self._site_packages)
             with self._roots.cache.scratch("bytecode") as bytecode:
                 installed_at = f"{VENV}/{self._site_packages}"
-                self._roots.compile_bytecode(self._root, modules, installed_at, bytecode)
+                limits = limits_for(self._settings)
+                self._roots.compile_bytecode(self._root, modules, installed_at, bytecode, limits)
                 link_tree(bytecode, modules)
             for entry in walk(folder):
                 executable = entry.is_dir() or entry.stat().st_mode & 0o111
                 os.chmod(entry.path, 0o755 if executable else 0o644)
                 os.utime(entry.path, (EARLIEST, EARLIEST))
 
-        key = digest(wheel.pin.sha256, self._site_packages)
+        key = digest(_LAYOUT, wheel.pin.sha256, self._site_packages)
         return self._roots.cache.tree("installed", key, make)
 
     def _unpack(self, wheel: PinnedWheel, folder: Path) -> None:
-        import installer
-        from installer.destinations import SchemeDictionaryDestination
-        from installer.sources import WheelFile
+        from builder.wheels.install import install_wheel
 
         with open_wheel(wheel.wheel, wheel.pin.filename, self._settings) as checked:
             headers = f"include/site/python{self._root.platform.python_series}/{checked.name}"
         places = {"purelib": self._site_packages, "platlib": self._site_packages}
         places |= {"scripts": "bin", "headers": headers, "data": ""}
         scheme = {name: str(folder / place) for name, place in places.items()}
-        destination = SchemeDictionaryDestination(scheme, PYTHON, "posix", overwrite_existing=True)
         try:
-            with zipfile.ZipFile(wheel.wheel) as archive:
-                archive.filename = wheel.pin.filename
-                installer.install(WheelFile(archive), destination, {"INSTALLER": b"builder\n"})
+            install_wheel(wheel.wheel, wheel.pin.filename, scheme, PYTHON)
         except OSError:
             raise
         except Exception as error:  # installer's errors have no common root

@@ -20,6 +20,7 @@ from builder.index.filenames import (
 from builder.index.links import Link
 from builder.index.urls import is_local, is_remote
 from builder.platforms import Platform
+from builder.settings import Settings
 
 _PLAIN_FILENAME = re.compile(r"[\w.+!-]{1,255}", re.ASCII)
 _BUILD_TAG = re.compile(r"(\d{1,100})(.*)")
@@ -158,3 +159,12 @@ def permitted_formats(
         if name in from_wheels or name in from_source:
             return name in from_wheels, name not in from_wheels
     return True, True
+
+
+def allows_prereleases(project: str, settings: Settings) -> bool | None:
+    """Say what the settings rule for a project, if anything. A name outweighs `:all:`."""
+    all_releases, only_final = map(listed_names, (settings.all_releases, settings.only_final))
+    for name in (project, ":all:"):
+        if name in only_final or name in all_releases:
+            return name not in only_final
+    return settings.pre or None

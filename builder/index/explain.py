@@ -43,6 +43,10 @@ def explain(
             f"Every release that matches {wanted} is yanked: {_brief(yanked.link.yanked)}.",
             hint=f"To take one all the same, pin it: {search.project}=={yanked.version}.",
         )
+    if search.prereleases is False and any(specifier.filter(f.version for f in search.files)):
+        message = f"Only pre-releases match {wanted}, and --only-final forbids them."
+        hint = f"Allow them with --all-releases {search.project}."
+        return BuildFailure(Cause.NOT_FOUND, message, hint=hint)
     files = _files(search, specifier, wheels=search.wheels, sdists=search.sdists)
     if old_enough := [file for file in files if not search.is_too_new(file)]:
         return _wrong_python(search, old_enough, other_targets)

@@ -7,7 +7,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from builder.index.checks import File, LinkChecker, Skip, python_fits
+from builder.index.checks import File, LinkChecker, Skip, allows_prereleases, python_fits
 from builder.index.links import Link
 from builder.index.pins import is_exact
 from builder.index.urls import is_local
@@ -34,6 +34,7 @@ class Search:
         self.platform = platform
         self.wheels = wheels
         self.sdists = sdists
+        self.prereleases = allows_prereleases(project, settings)
         self._checker = LinkChecker(project, platform, wheels=wheels, sdists=sdists)
 
     def check(self, link: Link) -> File:
@@ -74,8 +75,10 @@ class Search:
             # 1.0 and 1.0.0 are one key, but only one of them is the very text asked for.
             files = [file for file in self.files if specifier.contains(file.version, True)]
         else:
-            wanted = set(specifier.filter(versions, prereleases=pre or self.settings.pre or None))
+            wanted = set(specifier.filter(versions, prereleases=pre or self.prereleases))
             files = [file for file in self.files if file.version in wanted]
+        if self.prereleases is False:
+            files = [file for file in files if not file.version.is_prerelease]
         first: dict[str, File] = {}
         for file in files:
             if not hashes or may_have_hash(file.link, hashes):

@@ -150,19 +150,19 @@ class Transport:
                 response.close()
                 hop = self._credentials.take(urljoin(hop, response.headers["location"]))
                 if not is_remote(hop):
-                    raise _unavailable(url, f"it redirects to {shown(hop)}, which is not HTTP", "")
+                    raise _refused(url, f"it redirects to {shown(hop)}, which is not HTTP")
         except httpx.TimeoutException:
             raise _Transient(f"no answer in {timeout:g} seconds") from None
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
-            raise _unavailable(url, "it is not a valid URL, or leads to none", "") from None
+            raise _refused(url, "it is not a valid URL, or leads to none") from None
         except httpx.TransportError as error:
             detail = printable(without_credentials(str(error)))[:200].rstrip(".")
             if "CERTIFICATE_VERIFY_FAILED" in detail:
                 hint = "Name its CA with --cert, or accept the host with --trusted-host."
-                raise _unavailable(url, f"its certificate is not trusted: {detail}", hint) from None
+                raise _refused(url, f"its certificate is not trusted: {detail}", hint) from None
             kind = "proxy" if isinstance(error, httpx.ProxyError) else "connection"
             raise _Transient(f"{kind} error: {detail}") from None
-        raise _unavailable(url, "too many redirects", "")
+        raise _refused(url, "too many redirects")
 
     def _send(self, url: str, headers: Mapping[str, str], timeout: float) -> httpx.Response:
         client = self._client(url)
@@ -236,11 +236,11 @@ def _check_status(url: str, response: httpx.Response) -> None:
         raise BuildFailure(Cause.NOT_FOUND, f"{shown(url)} does not exist: {reason}.")
     if status in (401, 403):
         if "authorization" in sent:
-            raise _unavailable(url, reason, "The server refused the credentials: check them.")
-        raise _unavailable(url, reason, "Give credentials in the index's URL or in ~/.netrc.")
+            raise _refused(url, reason, "The server refused the credentials: check them.")
+        raise _refused(url, reason, "Give credentials in the index's URL or in ~/.netrc.")
     if status in (408, 429) or status >= 500:
         raise _Transient(reason, _retry_after(response.headers.get("retry-after", "")))
-    raise _unavailable(url, reason, "")
+    raise _refused(url, reason)
 
 
 def _retry_after(text: str) -> float | None:
@@ -253,7 +253,12 @@ def _retry_after(text: str) -> float | None:
     return max(0, (moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)).total_seconds())
 
 
-def _unavailable(
-    url: str, reason: str, hint: str = "Check the address and the network, or try again later."
-) -> BuildFailure:
+def _unavailable(url: str, reason: str) -> BuildFailure:
+    hint = "Check the address and the network, or try again later."
     return BuildFailure(Cause.INDEX_UNAVAILABLE, f"Cannot get {shown(url)}: {reason}.", hint=hint)
+
+
+def _refused(url: str, reason: str, hint: str = "") -> BuildFailure:
+    """Describe a failure that asking again will not mend."""
+    message = f"Cannot get {shown(url)}: {reason}."
+    return BuildFailure(Cause.INDEX_UNAVAILABLE, message, hint=hint, permanent=True)

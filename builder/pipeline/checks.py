@@ -11,6 +11,7 @@ from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
 from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
+from builder.pipeline.postprocess import retag
 from builder.recipes.diagnosis import findings
 from builder.recipes.repairs import mendable_in_a_wheel
 from builder.records.model import BuildWarning, Wheel
@@ -54,9 +55,10 @@ def check_wheel(
     if lacking := sorted({*published} - {*dropped} - compiled_modules(wheel.members)):
         message = f"The release's published wheels also have: {', '.join(lacking[:50])}."
         warnings.append(BuildWarning("missing-modules", message))
+    wheel = named_for_its_code(wheel, root.platform.machine, fits_armv6=inspection.fits_armv6)
     return replace(
         attempt,
-        wheel=named_for_its_code(wheel, root.platform.machine, fits_armv6=inspection.fits_armv6),
+        wheel=retag(wheel, wheel.tags, ctx.cache, ctx.settings),
         warnings=warnings,
         apt_dependencies=tuple(packages),
         findings=mendable_in_a_wheel(findings(evidence)) if evidence else [],

@@ -108,6 +108,7 @@ def resolved_deps(ctx: BuildContext, plan: BuildPlan, tracker: Tracker, emit: Em
                 f"The build requirement {candidate} could not be built. {failure.message}",
                 hint=failure.hint,
                 lines=failure.lines,
+                permanent=failure.permanent,
             )
         assert record.wheel
         return record, ctx.cache.path_of(record.wheel.sha256)

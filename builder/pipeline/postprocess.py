@@ -1,5 +1,8 @@
 """What is done to a wheel after the backend has written it."""
 
+from collections.abc import Sequence
+
+import msgspec
 from packaging.version import Version
 
 from builder.cache.store import Cache
@@ -12,6 +15,7 @@ from builder.settings import Settings
 from builder.sources.unpack import EARLIEST
 from builder.util.files import open_untrusted
 from builder.wheels.archive import check_tags, open_wheel
+from builder.wheels.names import with_tags
 from builder.wheels.rewrite import rewrite
 
 
@@ -34,3 +38,21 @@ def canonicalize_wheel(
     path = cache.add_file(canonical, move=True)
     size = path.stat().st_size
     return name, version, Wheel(filename=filename, size=size, sha256=path.name, members=members)
+
+
+def retag(wheel: Wheel, tags: Sequence[str], cache: Cache, settings: Settings) -> Wheel:
+    """Store a canonical wheel again with `tags` in its WHEEL file, as `pip check` wants them."""
+    if not tags:
+        return wheel
+    with (
+        cache.scratch("retag") as folder,
+        open_wheel(cache.path_of(wheel.sha256), wheel.filename, settings) as archive,
+    ):
+        with archive.open(name := f"{archive.dist_info}/WHEEL") as file:
+            replaced = {name: with_tags(file.read(), tags)}
+        members = rewrite(
+            archive, folder / "wheel", timestamp=archive.time(name), replaced=replaced
+        )
+        path = cache.add_file(folder / "wheel", move=True)
+    size = path.stat().st_size
+    return msgspec.structs.replace(wheel, size=size, sha256=path.name, members=members)

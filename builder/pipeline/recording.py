@@ -109,6 +109,7 @@ def _public_failure(failure: BuildFailure, public: Callable[[str], str]) -> Fail
         message=public(failure.message),
         hint=public(failure.hint),
         lines=tuple(map(public, failure.lines)),
+        permanent=failure.permanent,
     )
 
 

@@ -81,7 +81,7 @@ class Results:
     def offered(self, projects: Iterable[str]) -> str:
         """Hash where `projects` are looked for, and the files that this machine has of them."""
         files = [self.local_files(project) for project in sorted(projects)]
-        return digest(files, [getattr(self.settings, name) for name in _CHOOSING_FILES])
+        return digest(files, self._values(_CHOOSING_FILES))
 
     def for_pin(self, spec: Requirement) -> Record | None:
         """Return the result of the sdist that an exact pin led to last time."""
@@ -154,8 +154,13 @@ class Results:
         """Hash a request in the same way on every machine."""
         lock, platform = stored_lock(self.cache, self.target), platform_inputs(self.target.platform)
         packages = [package.sha256 for package in lock.packages] if lock else None
-        options = [getattr(self.settings, name) for name in _BEARING_ON_THE_RESULT]
+        options = self._values(_BEARING_ON_THE_RESULT)
         return digest(subject, self.target.name, platform, packages, recipe, options)
+
+    def _values(self, names: Iterable[str]) -> list[object]:
+        """List these settings. Later ones count only when set, so that stored keys still hold."""
+        later = (self.settings.all_releases, self.settings.only_final)
+        return [*(getattr(self.settings, name) for name in names), *(later if any(later) else ())]
 
     def _local(self, key: str) -> str:
         # An update may change only packages that builds add. The other two are no inputs, but

@@ -18,6 +18,7 @@ from builder.index.fetcher import Fetcher
 from builder.pipeline.attempt import run_attempt
 from builder.pipeline.context import BuildContext, open_context
 from builder.pipeline.pinned import PinnedFiles
+from builder.pipeline.postprocess import retag
 from builder.pipeline.tracker import Tracker, open_tracker
 from builder.records.archive import import_archive, is_archive, write_archive
 from builder.records.model import BuildRequirement, Record, Stage, Wheel
@@ -121,8 +122,8 @@ def _rebuild(
         return [PinnedWheel(pin, _requirement(ctx, pin, files, below, emit)) for pin in pins]
 
     attempt = run_attempt(ctx, plan, pinned_deps, tracker, emit)
-    if attempt.wheel:
-        return attempt.wheel
+    if attempt.wheel and record.wheel:
+        return retag(attempt.wheel, record.wheel.tags, ctx.cache, ctx.settings)
     if attempt.needs:
         raise UsageError(f"The record of {record.package} lacks the Rust that its source needs.")
     raise attempt.failure or next(f for f in attempt.findings if not f.quiet).failure()

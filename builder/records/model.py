@@ -36,6 +36,8 @@ class Wheel(msgspec.Struct, frozen=True, kw_only=True):
     sha256: Sha256
     aliases: tuple[Filename, ...] = ()
     """Other names under which the same bytes were written."""
+    tags: tuple[Word, ...] = ()
+    """What its WHEEL file lists in place of the backend's tags, where it was renamed."""
     members: dict[str, Sha256] = {}
 
 
@@ -90,6 +92,12 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     message: str
     hint: str = ""
     lines: tuple[str, ...] = ()
+    permanent: bool = False
+    """Whether no retry will help although the cause is transient, as when a password is wrong."""
+
+    @property
+    def exit_status(self) -> int:
+        return 1 if self.permanent else self.cause.exit_status
 
 
 class Host(msgspec.Struct, frozen=True, kw_only=True):

@@ -103,6 +103,8 @@ class RequirementsFile:
     trusted_host: list[str] = field(default_factory=list)
     no_binary: list[str] = field(default_factory=list)
     only_binary: list[str] = field(default_factory=list)
+    prereleases: dict[str, bool] = field(default_factory=dict)
+    """What --all-releases and --only-final say, by project or for `:all:`."""
     no_index: bool = False
     pre: bool = False
     prefer_binary: bool = False
@@ -124,6 +126,7 @@ class RequirementsFile:
         """`settings` with the file's index options. As in pip, the file's `--index-url` wins."""
         entries = [entry for platform in platforms for entry in self.for_target(platform)]
         ties = [tie for entry in entries for tie in _ties(entry, settings)] + self.package_index
+        pre = {e.project: True for e in entries if e.allows_pre and e.project} | self.prereleases
         return settings.replace(
             index_url=self.index_url or settings.index_url,
             extra_index_url=(*settings.extra_index_url, *self.extra_index_url),
@@ -134,6 +137,8 @@ class RequirementsFile:
             only_binary=(*settings.only_binary, *self.only_binary),
             no_index=settings.no_index or self.no_index,
             pre=settings.pre or self.pre,
+            all_releases=(*settings.all_releases, *(name for name in pre if pre[name])),
+            only_final=(*settings.only_final, *(name for name in pre if not pre[name])),
         )
 
     def for_target(self, platform: Platform) -> list[Entry]:

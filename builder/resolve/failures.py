@@ -10,10 +10,14 @@ class ProjectFailure(BuildFailure):
     def __init__(self, project: str, failure: BuildFailure, cause: Cause | None = None) -> None:
         """`cause` is that of the resolution as a whole, where it is not `failure`'s."""
         super().__init__(
-            cause or failure.cause, failure.message, hint=failure.hint, lines=failure.lines
+            cause or failure.cause,
+            failure.message,
+            hint=failure.hint,
+            lines=failure.lines,
+            permanent=failure.permanent,
         )
         self.project = project
-        self.own_cause = failure.cause
+        self.own = failure
 
 
 @contextmanager

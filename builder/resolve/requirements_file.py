@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from builder.errors import UsageError, did_you_mean
 from builder.index.urls import is_local, path_of, shown
@@ -29,13 +30,14 @@ _SHORT = {
 }
 _SWITCHES = ("--no-index", "--pre", "--prefer-binary", "--require-hashes", "--no-require-hashes")
 _LISTS = ("--extra-index-url", "--trusted-host", "--no-binary", "--only-binary")
+_RELEASES = ("--all-releases", "--only-final")
 _REFUSED = {
     "--config-settings": "Put config settings in a recipe for the package.",
     "--global-option": "Put config settings in a recipe for the package.",
     "--install-option": "Put config settings in a recipe for the package.",
     "--use-feature": "Remove it: it switches on a feature of pip.",
 }
-_WITH_VALUES = tuple(dict.fromkeys((*_SHORT.values(), *_LISTS, *_REFUSED, "--hash")))
+_WITH_VALUES = tuple(dict.fromkeys((*_SHORT.values(), *_LISTS, *_RELEASES, *_REFUSED, "--hash")))
 _EDITABLE = re.compile(r"(?:-e\s*|--editable[\s=]+)(?=\S)")
 _DIGEST_LENGTHS = {"sha256": 64, "sha384": 96, "sha512": 128}
 _MOST_NESTED_FILES = 50
@@ -136,8 +138,22 @@ class _Reader:
             self.result.find_links.append(str(beside) if os.path.exists(beside) else value)
         elif option in _SWITCHES:
             setattr(self.result, field, True)
+        elif option in _RELEASES:
+            self._rule_prereleases(value, allowed=option == "--all-releases")
         else:
             getattr(self.result, field).append(value)
+
+    def _rule_prereleases(self, names: str, *, allowed: bool) -> None:
+        """As in pip, the last word on a project holds, and `:all:` starts anew."""
+        rules = self.result.prereleases
+        for name in map(canonicalize_name, names.replace(",", " ").split()):
+            if name == ":all:":
+                rules = {name: allowed}
+            elif name == ":none:":
+                rules = {each: rule for each, rule in rules.items() if rule != allowed}
+            else:
+                rules[name] = allowed
+        self.result.prereleases = rules
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

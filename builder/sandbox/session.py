@@ -64,20 +64,34 @@ def open_sandbox(
 
 
 def run_tool(
-    engine: Engine, spec: SandboxSpec, argv: Sequence[str], *, seconds: float = 1800
+    engine: Engine,
+    spec: SandboxSpec,
+    argv: Sequence[str],
+    *,
+    seconds: float = 1800,
+    limits: Limits | None = None,
 ) -> tuple[int, list[str]]:
     """Run one of the root's own programs, never a package's. Gives its status and output."""
     with engine.start(spec, argv, stdin=subprocess.DEVNULL, output=subprocess.PIPE) as started:
-        try:
-            output, _ = started.process.communicate(timeout=seconds)
-        except subprocess.TimeoutExpired:
-            raise BuildFailure(Cause.HOST, f"{argv[0]} hung in the target's root.") from None
-    return started.process.returncode, list(printable_lines(output))
+        folders = [mount.source for mount in spec.mounts if mount.writable]
+        watch = limits and Watch(limits, started.top_pid, folders)
+        last_look = start = time.monotonic()
+        while last_look - start < seconds:
+            with suppress(subprocess.TimeoutExpired):
+                output, _ = started.process.communicate(timeout=_TICK_MS / 1000)
+                return started.process.returncode, list(printable_lines(output))
+            now = time.monotonic()
+            if watch:
+                watch.check(now - last_look)
+            last_look = now
+    raise BuildFailure(Cause.HOST, f"{argv[0]} hung in the target's root.")
 
 
-def check_tool(engine: Engine, spec: SandboxSpec, argv: Sequence[str]) -> list[str]:
+def check_tool(
+    engine: Engine, spec: SandboxSpec, argv: Sequence[str], limits: Limits | None = None
+) -> list[str]:
     """`run_tool`, for a program that fails only when this machine is at fault."""
-    status, lines = run_tool(engine, spec, argv)
+    status, lines = run_tool(engine, spec, argv, limits=limits)
     if status:
         raise _broken(f"{argv[0]} failed in the target's root", lines)
     return lines

@@ -1,6 +1,7 @@
 """Gets the sdist for a spec: one function for each kind of source."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -11,7 +12,7 @@ from builder.events import Emit, Phase
 from builder.index.candidate import Candidate
 from builder.index.fetcher import check_allowed
 from builder.index.finder import Finder
-from builder.index.urls import is_local
+from builder.index.urls import is_local, path_of
 from builder.records.model import Source
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
@@ -30,7 +31,10 @@ def fetch_source(
     hashes: Collection[str] = (),
 ) -> Sdist:
     """Put the source of `spec` in the cache. It must have one of `hashes`, if there are any."""
-    if isinstance(spec, Requirement):
+    if isinstance(spec, Requirement) and (folder := _folder_of(spec)):
+        sdist = fetch_source(folder, finder, cache, settings, emit)
+        sdist = replace(sdist, name=expected_identity(spec)[0], version=None, promised=True)
+    elif isinstance(spec, Requirement):
         with events.phase(emit, Phase.FIND, spec.name):
             finder.announce(emit)
             constraints = read_constraints(settings.constraint)
@@ -49,6 +53,11 @@ def fetch_source(
             )
     check_allowed(sdist.archive, sdist.source.filename, sdist.name, hashes)
     return sdist
+
+
+def _folder_of(requirement: Requirement) -> Path | None:
+    url = requirement.url or ""
+    return path_of(url) if is_local(url) and path_of(url).is_dir() else None
 
 
 def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -> Sdist:

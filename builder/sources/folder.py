@@ -28,6 +28,10 @@ _LEFTOVER = re.compile(
 _GIT_CONFIG = re.compile(r"(.*/)?\.git/(modules/.+/)?config")
 _GIT_SECRET = re.compile(r"(?i)\s*(extraheader|helper|\w*(password|token))\s*=")
 _ASKS_GIT = re.compile(r"setuptools.scm|hatch.vcs|versioneer|versioningit|\bpbr\b|\"scm\"|dunamai")
+_NAME_IN = {
+    "setup.py": r"""\bsetup\([^()]{0,2000}?\bname ?= ?["']([\w.-]+)["']""",
+    "setup.cfg": r"(?m)^\[metadata\][^\[]{0,2000}?^name ?= ?([\w.-]+)",
+}
 _PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
@@ -113,12 +117,16 @@ def guess_identity(path: Path) -> tuple[str, Version | None]:
     stem = re.sub(r"\.(tar(\.\w+)?|t[gbx]z2?|zip)$", "", path.name)
     match = re.fullmatch(r"(.+?)-(\d.*)", stem)
     name, version = match.groups() if match else (stem, "")
+    for file, pattern in _NAME_IN.items():
+        if (path / file).is_file() and (found := re.search(pattern, read_text(path / file))):
+            name = found[1]
     if (path / "PKG-INFO").is_file():
         headers = parse_headers(read_text(path / "PKG-INFO").encode())
         name, version = headers.get("Name", name), headers.get("Version", version)
     if (path / "pyproject.toml").is_file():
         with suppress(ValueError, AttributeError, RecursionError):
-            project = tomllib.loads(read_text(path / "pyproject.toml")).get("project", {})
+            tables = tomllib.loads(read_text(path / "pyproject.toml"))
+            project = tables.get("project") or tables.get("tool", {}).get("poetry", {})
             name, version = project.get("name", name), project.get("version", version)
     try:
         name = canonicalize_name(str(name), validate=True)

@@ -15,6 +15,7 @@ from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
+from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.contents import Contents
 from builder.targets.debs import Debs
@@ -51,7 +52,8 @@ class Preparer:
 
     @cached_property
     def roots(self) -> Roots:
-        return Roots(self._cache, self.debs, self.engine, self._target.platform)
+        limits = limits_for(self._settings)
+        return Roots(self._cache, self.debs, self.engine, self._target.platform, limits)
 
     def build_root(self, packages: Sequence[str], emit: Emit, *, rust: bool = False) -> BuildRoot:
         """Return the target's root, with `packages` too."""

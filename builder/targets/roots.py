@@ -1,5 +1,7 @@
 """Roots. Each is a function of a lock, made from hard links into unpacked packages."""
 
+import math
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +13,7 @@ from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.guest_view import GUEST_SOURCES, guest_view
-from builder.sandbox.protocol import GUEST_CODE, Engine, Mount, SandboxSpec
+from builder.sandbox.protocol import GUEST_CODE, Engine, Limits, Mount, SandboxSpec
 from builder.sandbox.session import check_tool
 from builder.targets import configure
 from builder.targets.configure import BUILD, HOST_TOOLS, VENDOR
@@ -61,7 +63,11 @@ def _take_linker(package: Path, tools: Path) -> None:
 
 
 class Roots:
-    def __init__(self, cache: Cache, debs: Debs, engine: Engine, platform: Platform) -> None:
+    def __init__(
+        self, cache: Cache, debs: Debs, engine: Engine, platform: Platform, limits: Limits
+    ) -> None:
+        # Roots serve every build, so no one build's time or disk space bounds their making.
+        self._limits = replace(limits, seconds=math.inf, disk=sys.maxsize)
         self.cache = cache
         self.engine = engine
         self._debs = debs
@@ -107,19 +113,26 @@ class Roots:
         with self.cache.scratch("guest") as folder:
             yield guest_view(root.path, root.platform, folder, mounts=[*own, *mounts])
 
-    def compile_bytecode(self, root: Root, source: Path, installed_at: str, output: Path) -> None:
+    def compile_bytecode(
+        self,
+        root: Root,
+        source: Path,
+        installed_at: str,
+        output: Path,
+        limits: Limits | None = None,
+    ) -> None:
         """Compile the modules below `source` into the same places below `output`."""
         # Bytecode is the same on every machine, so the suite's Python for the host can make it.
         python = f"{HOST_TOOLS}/bin/{root.python.name}" if root.tools else root.python.path
         script = [f"{GUEST_CODE}/bytecode.py", VENDOR, installed_at, BUILD]
         with self.view(root, output, [Mount(source, VENDOR)]) as spec:
-            check_tool(self.engine, spec, [python, "-S", *script])
+            check_tool(self.engine, spec, [python, "-S", *script], limits or self._limits)
 
     def _index_libraries(self, root: Root) -> None:
         with self.cache.scratch("ldconfig") as output:
             with self.view(replace(root, tools=None), output) as spec:
                 ldconfig = ["/usr/sbin/ldconfig", "-X", "-C", f"{BUILD}/ld.so.cache"]
-                check_tool(self.engine, spec, ldconfig)
+                check_tool(self.engine, spec, ldconfig, self._limits)
             link_tree(output, root.path, "/etc")
 
     def _compile_standard_library(self, root: Root) -> None:

@@ -2,6 +2,7 @@
 
 from builder.pipeline.context import BuildContext, open_context
 from builder.wheelhouse.builds import Build, Builds
+from builder.wheelhouse.folder import no_stale_lock
 from builder.wheelhouse.model import Observer, Wheelhouse
 from builder.wheelhouse.request import Request, label_of
 
@@ -11,19 +12,30 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
 
     A package that fails is a member too, and does not stop the others.
     """
-    for entry in request.skipped:
-        observer.note(f"Skipping {label_of(entry)}: its marker is false here ({entry.marker}).")
-    with open_context(request.settings) as ctx:
-        if request.settings.deps:
-            # Imported only now: it takes longer than a repeated request does.
-            from builder.wheelhouse.assembly import assemble
+    settings = request.settings
+    for note in request.notes():
+        observer.note(note)
+    with (
+        open_context(settings) as ctx,
+        no_stale_lock(settings.wheel_dir, renewing=settings.deps, inputs=request.files),
+    ):
+        if not settings.deps:
+            return _build_named(request, ctx, observer)
+        # Imported only now: they take longer than a repeated request does.
+        from builder.wheelhouse.assembly import assemble
+        from builder.wheelhouse.lockfile import write_lock, write_pins
 
-            return assemble(request, ctx, observer)
-        return _build_named(request, ctx, observer)
+        house = assemble(request, ctx, observer)
+        if not house.failed:
+            house.lock, house.pins = write_lock(house), write_pins(house)
+        return house
 
 
 def _build_named(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
-    wanted = [Build(e.spec, label_of(e), request.hashes_of(e)) for e in request.distinct_entries()]
+    wanted = [
+        Build(entry.spec, label_of(entry), request.hashes_of(entry), entry.files, entry.name)
+        for entry in request.distinct_entries()
+    ]
     with Builds(ctx, observer, live_log=len(wanted) == 1) as builds:
         for build in wanted:
             builds.add(build)

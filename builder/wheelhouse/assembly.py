@@ -1,125 +1,168 @@
-"""A wheelhouse of a whole run-time tree: gathered, imported in the target, and locked."""
+"""A wheelhouse of a whole run-time tree: gathered, completed and imported in the target."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name, parse_wheel_filename
+from packaging.utils import parse_wheel_filename
 
 from builder.errors import BuildFailure
-from builder.events import Emit, Warned, ignore
+from builder.events import Emit, Warned
 from builder.index.pins import pinned_version
 from builder.pipeline.context import BuildContext
-from builder.pipeline.outputs import Result, open_log, write_outputs, writing_output
-from builder.pipeline.recording import failed_record
+from builder.pipeline.outputs import Result, writing_output
 from builder.recipes.files import recipe_for
-from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Wheel
+from builder.resolve.entries import Entry
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
 from builder.util.files import atomic_copy
-from builder.wheelhouse.builds import Build, Builds
+from builder.wheelhouse.builds import Build, Builds, record_failure
 from builder.wheelhouse.imports import check_imports
-from builder.wheelhouse.lockfile import write_lock, write_pins
 from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
 from builder.wheelhouse.published import PublishedWheelCheck
 from builder.wheelhouse.request import Request
-from builder.wheelhouse.tree import TreeResolver
+from builder.wheelhouse.tree import Tree, TreeResolver
+from builder.wheelhouse.unmet import unmet_requirements
 
 
 def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
-    folder = ctx.settings.wheel_dir
-    with writing_output():
-        folder.mkdir(parents=True, exist_ok=True)
-    with observer.watch("wheelhouse") as emit, Builds(ctx, observer, live_log=False) as builds:
-        check = PublishedWheelCheck(ctx, emit)
-        tree = TreeResolver(request, ctx, builds, check, emit).resolve()
-        house = Wheelhouse(ctx.target, folder, [build.member() for build in tree.builds])
-        _take_published(tree.published, house, ctx, check, emit)
-        for unresolved in tree.unresolved:
-            builds.report(result := _record_unresolved(unresolved, request, ctx))
-            house.members.append(Member.of_build(result))
-        house.members.sort(key=lambda member: member.name)
-        _remove_needless(tree.needless, house, observer)
+    with observer.watch("wheelhouse") as emit:
+        assembly = Assembly(ctx, observer, emit)
+        house = assembly.house
+        assembly.gather(request)
+        if not house.failed:
+            assembly.complete_for_other_kernels(request)
+        for unmet in () if house.failed else unmet_requirements(house, request):
+            assembly.warn(unmet.asker, BuildWarning("unmet", str(unmet)))
         try:
             for member, warning in check_imports(house, ctx, emit):
-                _warn(house, member, warning, emit)
+                assembly.warn(member, warning)
         except BuildFailure as failure:
             message = f"The wheels were not test-imported. {failure.message}"
-            _warn(house, None, BuildWarning("import", message), emit)
+            assembly.warn(None, BuildWarning("import", message))
     if rivals := sorted(_rivals(house)):
         observer.note(
-            f"{folder} also holds {', '.join(rivals)}. Remove them, or install from the lock."
+            f"{house.folder} also holds {', '.join(rivals)}. Remove them, or install from the lock."
         )
-    if not house.failed:
-        house.lock, house.pins = write_lock(house), write_pins(house)
     return house
 
 
-def _take_published(
-    chosen: Sequence[Resolved],
-    house: Wheelhouse,
-    ctx: BuildContext,
-    check: PublishedWheelCheck,
-    emit: Emit,
-) -> None:
-    reports = {each: check.report(each.candidate, each.path) for each in chosen}
-    carried = {soname for report in reports.values() for soname in report.carried}
-    for each, report in reports.items():
-        candidate, path = each.candidate, each.path
-        atomic_copy(path, house.folder / candidate.filename)
-        recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
-        member = Member(
-            name=candidate.name,
-            version=str(candidate.version),
-            origin=Origin.PUBLISHED,
-            wheel=Wheel(filename=candidate.filename, size=path.stat().st_size, sha256=path.name),
-            apt_dependencies=(*report.apt_dependencies, *recipe.runtime_apt),
+class Assembly:
+    """Fills the wheel folder, and notes in `house` what it puts there."""
+
+    def __init__(self, ctx: BuildContext, observer: Observer, emit: Emit) -> None:
+        self.house = Wheelhouse(ctx.target, ctx.settings.wheel_dir, [])
+        self._ctx = ctx
+        self._observer = observer
+        self._emit = emit
+        self._check = PublishedWheelCheck(ctx, emit, may_import=True)
+        with writing_output():
+            self.house.folder.mkdir(parents=True, exist_ok=True)
+        self._earlier = {path.name for path in self.house.folder.glob("*.whl")}
+
+    def gather(self, request: Request, held: Mapping[Resolved, Collection[str]] = {}) -> None:
+        """Add a request's tree, less the wheels that are `held`. What fails is a member too."""
+        with Builds(self._ctx, self._observer, live_log=False) as builds:
+            tree = self._add_tree(request, builds, held)
+            for failure in tree.unresolved:
+                builds.report(result := self._record_unresolved(failure, request))
+                self.house.add(Member.of_build(result))
+
+    def complete_for_other_kernels(self, request: Request) -> None:
+        """Add what the wheels require only where a 32-bit system runs on a 64-bit kernel.
+
+        The target itself does without these, so one that cannot be had is left out.
+        """
+        tried: set[str] = set()
+        while entries := [e for e in self._lacking(request) if e.project not in tried]:
+            names = sorted({entry.project or "" for entry in entries})
+            tried.update(names)
+            self._observer.note(f"Adding {', '.join(names)}, for boards with a 64-bit kernel.")
+            with Builds(self._ctx, self._observer, live_log=False) as builds:
+                tree = self._add_tree(request.with_entries(entries), builds, {})
+            for failure in tree.unresolved:
+                if failure.cause.transient:
+                    raise failure
+                self._observer.note(f"{failure.project} is left out. {failure.message}")
+            for member in self.house.failed:
+                failed = member.record and member.record.failure
+                if failed and not failed.cause.transient:
+                    self.house.members.remove(member)
+
+    def warn(self, member: Member | None, warning: BuildWarning) -> None:
+        self.house.doubts.append(warning)
+        if member:
+            member.warnings.append(warning)
+        subject = f"{member.name} {member.version}: " if member else ""
+        self._emit(Warned(warning.kind, subject + warning.message))
+
+    def _lacking(self, request: Request) -> Iterator[Entry]:
+        for unmet in unmet_requirements(self.house, request):
+            if unmet.machine and not unmet.held:
+                if entry := request.for_other_kernels.get(unmet.project):
+                    yield entry
+                elif unmet.asker.name not in request.locked:
+                    yield Entry(unmet.requirement, unmet.asker.name)
+
+    def _add_tree(
+        self, request: Request, builds: Builds, held: Mapping[Resolved, Collection[str]]
+    ) -> Tree:
+        present = [member.name for member in self.house.members]
+        resolver = TreeResolver(request, self._ctx, builds, self._check, self._emit)
+        tree = resolver.resolve(held, present)
+        for build in tree.builds:
+            self.house.add(build.member())
+        self._take_published(tree.published)
+        self._remove_needless(tree.needless)
+        return tree
+
+    def _take_published(self, chosen: Sequence[Resolved]) -> None:
+        ctx = self._ctx
+        reports = {each: self._check.report(each.candidate, each.path) for each in chosen}
+        carried = {soname for report in reports.values() for soname in report.carried}
+        for each, report in reports.items():
+            candidate, path = each.candidate, each.path
+            with writing_output():
+                atomic_copy(path, self.house.folder / candidate.filename)
+            recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
+            size = path.stat().st_size
+            member = Member(
+                name=candidate.name,
+                version=str(candidate.version),
+                origin=Origin.PUBLISHED,
+                wheel=Wheel(filename=candidate.filename, size=size, sha256=path.name),
+                apt_dependencies=(*report.apt_dependencies, *recipe.runtime_apt),
+            )
+            for warning in report.warnings:
+                self.warn(member, warning)
+            if lacking := [soname for soname in report.lacking if soname not in carried]:
+                message = f"It needs {', '.join(lacking)}, which no package of the target has."
+                self.warn(member, BuildWarning("load", message))
+            self.house.add(member)
+
+    def _record_unresolved(self, failure: ProjectFailure, request: Request) -> Result:
+        pins = (
+            pinned_version(entry.spec.specifier)
+            for entry in request.entries
+            if isinstance(entry.spec, Requirement) and entry.project == failure.project
         )
-        for warning in report.warnings:
-            _warn(house, member, warning, emit)
-        if lacking := [soname for soname in report.lacking if soname not in carried]:
-            message = f"It needs {', '.join(lacking)}, which no package of the target has."
-            _warn(house, member, BuildWarning("load", message), emit)
-        house.members.append(member)
+        version = next(filter(None, pins), None)
+        return record_failure(self._ctx, failure.project, version, failure.own)
 
-
-def _warn(house: Wheelhouse, member: Member | None, warning: BuildWarning, emit: Emit) -> None:
-    house.doubts.append(warning)
-    if member:
-        member.warnings.append(warning)
-    subject = f"{member.name} {member.version}: " if member else ""
-    emit(Warned(warning.kind, subject + warning.message))
-
-
-def _record_unresolved(failure: ProjectFailure, request: Request, ctx: BuildContext) -> Result:
-    """Write a log and a record for a project that never came to be built."""
-    pins = (
-        pinned_version(entry.spec.specifier)
-        for entry in request.entries
-        if isinstance(entry.spec, Requirement)
-        and canonicalize_name(entry.spec.name) == failure.project
-    )
-    identity = failure.project, next(filter(None, pins), None)
-    own = BuildFailure(failure.own_cause, failure.message, hint=failure.hint, lines=failure.lines)
-    ctx = replace(ctx, settings=ctx.settings.replace(log=None))
-    with open_log(ctx, ignore) as log:
-        return write_outputs(ctx, failed_record(ctx, Journal(log.emit), *identity, own), log)
-
-
-def _remove_needless(builds: Sequence[Build], house: Wheelhouse, observer: Observer) -> None:
-    kept = {member.wheel.filename for member in house.members if member.wheel}
-    for build in builds:
-        wheel = build.member().wheel
-        if wheel and wheel.filename in kept:
-            continue
-        observer.note(f"{build.label} turned out not to be needed, and is left out.")
-        for name in (wheel.filename, *wheel.aliases) if wheel else ():
-            (house.folder / name).unlink(missing_ok=True)
+    def _remove_needless(self, builds: Sequence[Build]) -> None:
+        """Take away what this run built in vain. What an earlier run left is not ours to take."""
+        kept = {member.wheel.filename for member in self.house.members if member.wheel}
+        for build in builds:
+            wheel = build.member().wheel
+            if wheel and wheel.filename in kept:
+                continue
+            self._observer.note(f"{build.label} turned out not to be needed, and is left out.")
+            for name in {wheel.filename, *wheel.aliases} - self._earlier if wheel else ():
+                (self.house.folder / name).unlink(missing_ok=True)
 
 
 def _rivals(house: Wheelhouse) -> Iterator[str]:
-    """Other wheels of the members' projects in the folder, which pip might prefer."""
+    """Yield other wheels of the members' projects in the folder, which pip might prefer."""
     wheels = {member.name: member.wheel for member in house.members if member.wheel}
     fitting = house.target.platform.tag_ranks()
     for path in house.folder.glob("*.whl"):

@@ -3,20 +3,27 @@
 import threading
 import time
 from bisect import insort
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import Self, TextIO
 
-from builder.errors import Cancelled, Cause
-from builder.events import Event, WheelReused
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from builder.errors import BuildFailure, Cancelled, Cause
+from builder.events import Emit, Event, WheelReused, ignore
 from builder.index.candidate import Candidate
+from builder.index.links import Link
+from builder.index.urls import url_of
 from builder.pipeline.build import build_spec
 from builder.pipeline.context import BuildContext
-from builder.pipeline.outputs import Result, writing_output
+from builder.pipeline.outputs import Result, open_log, write_outputs, writing_output
+from builder.records.journal import Journal
 from builder.settings import Settings
-from builder.sources.sdist import Spec
+from builder.sources.sdist import Spec, expected_identity
 from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.wheelhouse.model import Member, Observer
 
@@ -29,6 +36,10 @@ class Build:
     subject: Spec | Candidate
     label: str
     hashes: Collection[str] = ()
+    locked_files: Sequence[Link] = ()
+    """Where a lock file says that the project's files are."""
+    project: str | None = None
+    """What a folder or a file must build, where the user's files say so."""
     top_level: bool = True
     """False for a dependency, which --rebuild and -C do not reach."""
     size: int = 0
@@ -44,6 +55,42 @@ class Build:
     def member(self) -> Member:
         assert self.result
         return Member.of_build(self.result, reused=self.reused)
+
+
+def locate(build: Build, ctx: BuildContext, emit: Emit) -> Spec | Candidate:
+    """Return what to build: the sdist that a lock file names, or else the build's own subject."""
+    if build.project and isinstance(build.subject, Path):
+        return Requirement(f"{build.project} @ {url_of(build.subject)}")
+    if not (build.locked_files and isinstance(build.subject, Requirement)):
+        return build.subject
+    from builder.index.locked import LockedFiles
+
+    # Not the context's own finder, which build requirements come from: the lock is not for them.
+    lock = LockedFiles({expected_identity(build.subject)[0]: build.locked_files})
+    sdist = ctx.finder.with_lock(lock).sdist(build.subject, hashes=build.hashes, emit=emit)
+    archive = ctx.fetcher.download(sdist.url, hashes=sdist.hashes, emit=emit)
+    lock.check_size(sdist.name, sdist.filename, archive)
+    return sdist
+
+
+def record_failure(
+    ctx: BuildContext, name: str, version: Version | None, failure: BuildFailure
+) -> Result:
+    """Write a log and a record for a project that never came to be built."""
+    from builder.pipeline.recording import failed_record
+
+    ctx = replace(ctx, settings=ctx.settings.replace(log=None))
+    with open_log(ctx, ignore) as log:
+        record = failed_record(ctx, Journal(log.emit), name, version, failure)
+        return write_outputs(ctx, record, log)
+
+
+def _run(build: Build, ctx: BuildContext, emit: Emit) -> Result:
+    try:
+        subject = locate(build, ctx, emit)
+    except BuildFailure as failure:
+        return record_failure(ctx, *expected_identity(build.subject), failure)
+    return build_spec(ctx, subject, emit, build.hashes)
 
 
 @dataclass(frozen=True)
@@ -152,7 +199,7 @@ class Builds:
                     emit(event)
 
                 ctx = replace(self._ctx, settings=settings, cancel=build.cancel)
-                outcome = build_spec(ctx, build.subject, listen, build.hashes)
+                outcome = _run(build, ctx, listen)
         except BaseException as error:
             outcome = error
         self._ended.put((build, outcome))

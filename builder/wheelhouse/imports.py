@@ -1,5 +1,7 @@
 """The last check: the whole set is installed as on the board, and each distribution imported."""
 
+import errno
+import os
 import re
 import threading
 from collections import deque
@@ -12,8 +14,9 @@ import msgspec
 from builder.cache.store import digest
 from builder.environment.runtime import RuntimeEnvironment
 from builder.environment.venv import PYTHON, PinnedWheel
-from builder.errors import BuildFailure
+from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress
+from builder.index.candidate import Candidate
 from builder.pipeline.context import BuildContext
 from builder.records.model import BuildRequirement, BuildWarning
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Mount
@@ -26,12 +29,16 @@ from builder.wheelhouse.model import Member, Wheelhouse
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import compiled_modules
 
+_FORMAT = 2
 _SECONDS = 300
 _MOST_MODULES = 200
 _MOST_NAMED = 3
 _MODULE = re.compile(r"(?:[^/]+\.data/(?:plat|pure)lib/)?((?:\w+/)*\w+)\.py")
 _NOT_THE_LIBRARY = re.compile(
     r"(^|\.)(tests?|testing|conftest|__main__)(\.|$)|^(docs?|examples?|benchmarks?|setup)(\.|$)"
+)
+_SCARCITY = re.compile(
+    "|".join(["MemoryError", *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM))])
 )
 _OTHER_NUMPY = re.compile(
     r"numpy\.\w+ size changed|compiled using NumPy|compiled against (API|ABI|NumPy C-API) version"
@@ -42,6 +49,8 @@ _OTHER_NUMPY = re.compile(
 class _Outcome(msgspec.Struct, frozen=True):
     problems: tuple[str, ...] = ()
     blames_numpy: bool = False
+    is_certain: bool = True
+    """False if this machine may be the cause, by its disk, its memory or its speed."""
 
 
 def check_imports(
@@ -49,12 +58,39 @@ def check_imports(
 ) -> list[tuple[Member, BuildWarning]]:
     """A warning for each member that does not import. The same set is checked only once."""
     members = [member for member in house.members if member.wheel]
-    wheels = [_pinned(member, house, ctx) for member in members]
+    wheels = pinned_wheels(house, ctx)
     outcomes = _outcomes(wheels, house.apt_dependencies, ctx, emit) if wheels else []
     return [
         (member, _warning(member, outcome, house))
         for member, outcome in zip(members, outcomes, strict=True)
         if outcome.problems
+    ]
+
+
+def imports_alone(
+    candidate: Candidate, wheel: Path, packages: Sequence[str], ctx: BuildContext, emit: Emit
+) -> bool:
+    """Say whether a wheel, with no other beside it, imports on the target's emulated CPU."""
+    pinned = _pinned(candidate.name, str(candidate.version), candidate.filename, wheel)
+    with open_wheel(wheel, candidate.filename, ctx.settings) as archive:
+        outermost, _ = modules_to_import(archive.names)
+    # A real CPU may be newer than the target's, and would prove nothing.
+    if not (outermost and ctx.preparer.engine.emulated):
+        return False
+    return not _outcomes([pinned], packages, ctx, emit)[0].problems
+
+
+def pinned_wheels(house: Wheelhouse, ctx: BuildContext) -> list[PinnedWheel]:
+    """List the members' wheels, ready to be installed."""
+    return [
+        _pinned(
+            member.name,
+            member.version or "",
+            wheel.filename,
+            ctx.cache.file(wheel.sha256) or ctx.cache.add_file(house.folder / wheel.filename),
+        )
+        for member in house.members
+        if (wheel := member.wheel)
     ]
 
 
@@ -75,24 +111,19 @@ def _parents(module: str) -> Iterator[str]:
         yield module
 
 
-def _pinned(member: Member, house: Wheelhouse, ctx: BuildContext) -> PinnedWheel:
-    wheel = member.wheel
-    assert wheel and member.version
+def _pinned(name: str, version: str, filename: str, cached: Path) -> PinnedWheel:
     pin = BuildRequirement(
-        name=member.name,
-        version=member.version,
-        sha256=wheel.sha256,
-        filename=wheel.filename,
-        url=None,
+        name=name, version=version, sha256=cached.name, filename=filename, url=None
     )
-    return PinnedWheel(pin, ctx.cache.file(wheel.sha256) or house.folder / wheel.filename)
+    return PinnedWheel(pin, cached)
 
 
 def _outcomes(
     wheels: Sequence[PinnedWheel], packages: Sequence[str], ctx: BuildContext, emit: Emit
 ) -> list[_Outcome]:
     lock = ctx.preparer.locks.runtime(ctx.preparer.locks.current(emit), packages)
-    key = digest(__version__, ctx.target, lock, [w.pin for w in wheels], limits_for(ctx.settings))
+    pins, engine = [wheel.pin for wheel in wheels], ctx.settings.engine
+    key = digest(_FORMAT, __version__, ctx.target, lock, pins, limits_for(ctx.settings), engine)
     if known := ctx.cache.load("imports", key, list[_Outcome]):
         return known
     root = ctx.preparer.runtime_root(packages, emit)
@@ -111,7 +142,8 @@ def _outcomes(
                 emit(Progress("Importing each distribution", len(outcomes), len(wheels)))
         finally:
             stop.set()
-    ctx.cache.save("imports", key, outcomes)
+    if all(outcome.is_certain for outcome in outcomes):
+        ctx.cache.save("imports", key, outcomes)
     return outcomes
 
 
@@ -132,14 +164,17 @@ def _import(
             if status := sandbox.run(command, output.extend):
                 ending = f"it ended the interpreter (status {status})"
         except BuildFailure as failure:
+            if failure.cause is Cause.HOST:
+                raise
             ending = failure.message.replace("The build", "it")
     return _read(output, outermost[0], ending)
 
 
 def _read(output: Iterable[str], module: str, ending: str | None) -> _Outcome:
-    problems, blames_numpy = {}, False
+    problems, blames_numpy, is_certain = {}, False, not ending
     for line in output:
         blames_numpy |= bool(_OTHER_NUMPY.search(line))
+        is_certain &= not _SCARCITY.search(line)
         match line.split("\t", 2):
             case ["importing", name]:
                 module = name
@@ -150,7 +185,7 @@ def _read(output: Iterable[str], module: str, ending: str | None) -> _Outcome:
     texts = (
         f"import {name:.100} fails: {why.rstrip('.!'):.300}." for name, why in problems.items()
     )
-    return _Outcome(tuple(texts), blames_numpy)
+    return _Outcome(tuple(texts), blames_numpy, is_certain or not problems)
 
 
 def _warning(member: Member, outcome: _Outcome, house: Wheelhouse) -> BuildWarning:

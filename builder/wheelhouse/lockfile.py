@@ -10,24 +10,23 @@ from packaging.utils import canonicalize_name, parse_sdist_filename
 from packaging.version import Version
 
 from builder.util.files import atomic_write
+from builder.wheelhouse.folder import HEADER, LOCK, PINS, place_for
 from builder.wheelhouse.model import Member, Wheelhouse
-
-_HEADER = "# Written by builder"
+from builder.wheelhouse.request import kernels_of
 
 
 def write_lock(house: Wheelhouse) -> Path:
     platform = house.target.platform
+    machines = " ".join(each.machine for each in kernels_of(platform))
     lock = Pylock(
         lock_version=Version("1.0"),
-        environments=[
-            Marker(f'sys_platform == "linux" and platform_machine in "{_machines(house)}"')
-        ],
+        environments=[Marker(f'sys_platform == "linux" and platform_machine in "{machines}"')],
         requires_python=SpecifierSet(f"=={platform.python_series}.*"),
         created_by="builder",
         packages=list(map(_package, house.members)),
         tool={"builder": {"target": house.target.name, "apt": house.apt_dependencies}},
     )
-    return _write(house, "pylock.toml", tomli_w.dumps(lock.to_dict()))
+    return _write(house, LOCK, tomli_w.dumps(lock.to_dict()))
 
 
 def write_pins(house: Wheelhouse) -> Path:
@@ -36,14 +35,7 @@ def write_pins(house: Wheelhouse) -> Path:
         for member in house.members
         if member.wheel
     )
-    return _write(house, "pins.txt", "".join(lines))
-
-
-def _machines(house: Wheelhouse) -> str:
-    """`uname -m` on boards that run the target. A 32-bit system may have a 64-bit kernel."""
-    machine = house.target.platform.machine
-    newer = ["armv7l", "armv8l", "aarch64"] if machine.startswith("armv") else []
-    return " ".join(dict.fromkeys([machine, *newer]))
+    return _write(house, PINS, "".join(lines))
 
 
 def _package(member: Member) -> Package:
@@ -76,10 +68,7 @@ def _is_sdist_name(filename: str, name: str, version: Version) -> bool:
 
 
 def _write(house: Wheelhouse, name: str, text: str) -> Path:
-    """A file of that name that is not ours stays, and ours gets another."""
-    path = house.folder / name
-    if path.exists() and not path.read_bytes().startswith(_HEADER.encode()):
-        path = path.with_suffix(f".wheelhouse{path.suffix}")
+    path = place_for(house.folder, name)
     with atomic_write(path) as file:
-        file.write(f"{_HEADER} for {house.target.name}.\n{text}".encode())
+        file.write(f"{HEADER} for {house.target.name}.\n{text}".encode())
     return path

@@ -1,5 +1,6 @@
 """What a run over several packages gives, and who is told of it on the way."""
 
+from bisect import insort
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -66,6 +67,9 @@ class Wheelhouse:
     lock: Path | None = None
     pins: Path | None = None
     """The lock as a requirements file. Both are written only for a whole run-time tree."""
+
+    def add(self, member: Member) -> None:
+        insort(self.members, member, key=lambda each: each.name)
 
     @property
     def failed(self) -> list[Member]:

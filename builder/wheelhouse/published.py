@@ -19,6 +19,8 @@ from builder.version import __version__
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import inspect, unfit_reason
 
+_FORMAT = 2
+
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
     unfit: str | None = None
@@ -29,12 +31,17 @@ class Report(msgspec.Struct, frozen=True, kw_only=True):
     """The libraries that it holds."""
     lacking: tuple[str, ...] = ()
     """The libraries that it needs and that Debian does not have."""
+    needs_trial: bool = False
+    """Whether it has code for a newer CPU, and so is fit only if it imports on the target's."""
 
 
 class PublishedWheelCheck:
-    def __init__(self, ctx: BuildContext, emit: Emit) -> None:
+    def __init__(self, ctx: BuildContext, emit: Emit, *, may_import: bool = False) -> None:
+        """With `may_import`, a wheel that has code for a newer CPU is tried in the sandbox."""
+        self._may_import = may_import
         self._ctx = ctx
         self._emit = emit
+        self._trials: dict[Candidate, bool] = {}
 
     def reject(self, candidate: Candidate, wheel: Path) -> str | None:
         report = self.report(candidate, wheel)
@@ -44,12 +51,27 @@ class PublishedWheelCheck:
 
     def report(self, candidate: Candidate, wheel: Path) -> Report:
         cache, created = self._ctx.cache, self._ctx.preparer.locks.current(self._emit).created
-        key = digest(__version__, wheel.name, candidate.filename, self._ctx.target, created)
+        key = digest(
+            _FORMAT, __version__, wheel.name, candidate.filename, self._ctx.target, created
+        )
         report = cache.load("published-wheels", key, Report)
         if report is None:
             report = self._inspect(candidate, wheel)
             cache.save("published-wheels", key, report)
+        if report.needs_trial and not self._imports(candidate, wheel, report):
+            machine = self._ctx.target.platform.machine
+            return Report(unfit=f"it uses instructions that an {machine} CPU may lack")
         return report
+
+    def _imports(self, candidate: Candidate, wheel: Path, report: Report) -> bool:
+        """Try a wheel on the target's CPU. NumPy, for one, picks its newer code as it runs."""
+        from builder.wheelhouse.imports import imports_alone
+
+        if self._may_import and candidate not in self._trials:
+            self._trials[candidate] = imports_alone(
+                candidate, wheel, report.apt_dependencies, self._ctx, self._emit
+            )
+        return self._trials.get(candidate, False)
 
     def _inspect(self, candidate: Candidate, path: Path) -> Report:
         ctx, platform = self._ctx, self._ctx.target.platform
@@ -63,7 +85,8 @@ class PublishedWheelCheck:
             if failure.cause is not Cause.BAD_WHEEL:
                 raise
             return Report(unfit=failure.message)
-        if reason := unfit_reason(inspection, platform):
+        needs_trial = inspection.import_loads_newer_code
+        if reason := unfit_reason(inspection, platform, runs=needs_trial):
             return Report(unfit=reason)
         packages = self._packages_with(inspection.external_libraries)
         lacking = tuple(name for name in inspection.external_libraries if name not in packages)
@@ -78,6 +101,7 @@ class PublishedWheelCheck:
             apt_dependencies=tuple(sorted(set(packages.values()) - EVERYWHERE)),
             carried=tuple(sorted(carried)),
             lacking=lacking,
+            needs_trial=needs_trial,
         )
 
     def _packages_with(self, sonames: Sequence[str]) -> dict[str, str]:

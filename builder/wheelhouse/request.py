@@ -1,19 +1,24 @@
 """What was asked for on the command line and in files, as it applies to each target."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.errors import UsageError
+from builder.errors import UsageError, did_you_mean
+from builder.index.links import Link
 from builder.index.pins import pinned_version
 from builder.index.urls import shown
-from builder.resolve.entries import Entry, RequirementsFile, parse_entry
+from builder.platforms import Platform
+from builder.resolve.entries import Entry, RequirementsFile, Selection, parse_entry
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.settings import Settings
+from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
 
 _COMMAND_LINE = "the command line"
@@ -32,6 +37,35 @@ class Request:
     constraints: Sequence[Requirement]
     """Those that the files include. `settings.constraint` names more."""
     hashes: Mapping[str, tuple[str, ...]]
+    files: Sequence[Path]
+    """Those that were named with -r."""
+    for_other_kernels: Mapping[str, Entry]
+    """By project, what the files list only for a 64-bit kernel, say, under a 32-bit target."""
+
+    @property
+    def locked(self) -> set[str]:
+        """The projects that a lock file names. It lists what they require, too."""
+        entries = (*self.entries, *self.for_other_kernels.values())
+        return {project_of(entry) for entry in entries if entry.is_locked}
+
+    @property
+    def locked_files(self) -> dict[str, Sequence[Link]]:
+        return {project_of(e): e.files for e in self.entries if e.files and e.is_from_an_index}
+
+    def with_entries(self, entries: Sequence[Entry]) -> "Request":
+        """Return a request for other projects, under the same settings and constraints."""
+        listed = (*self.for_other_kernels.values(), *entries)
+        hashes = {project_of(entry): entry.hashes for entry in listed if entry.hashes}
+        return replace(self, entries=entries, skipped=(), hashes=hashes | dict(self.hashes))
+
+    def notes(self) -> Iterator[str]:
+        """Say which entries are not taken as they are written."""
+        for entry in self.skipped:
+            marker = entry.written_marker or entry.marker
+            yield f"Skipping {label_of(entry)}: its marker is false here ({marker})."
+        for entry in self.entries:
+            if entry.editable:
+                yield f"{label_of(entry)} is built as an ordinary wheel, not an editable one."
 
     def hashes_of(self, entry: Entry) -> tuple[str, ...]:
         if isinstance(entry.spec, Path):
@@ -63,7 +97,11 @@ class Request:
 def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Settings) -> list[Request]:
     """A request for each of `settings.target`. Any slip is found here, before work starts."""
     named = RequirementsFile(Path(), [parse_entry(text, Path(), _COMMAND_LINE) for text in specs])
-    files = [named, *map(read_requirements, paths)]
+    chosen = Selection.of(*(_names(each) for each in (settings.extra, settings.group)))
+    files = [named, *(read_requirements(path, chosen) for path in paths)]
+    _check_offered(chosen, files)
+    for file in files:
+        file.with_dependencies = settings.deps
     read_constraints(settings.constraint)  # refuses what cannot be a constraint
     limits = [read_requirements(path) for path in settings.constraint]
     targets: dict[str, tuple[str, Target]] = {}
@@ -81,6 +119,42 @@ def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Setting
     return requests
 
 
+def kernels_of(platform: Platform) -> list[Platform]:
+    """List the platform as each kernel shows it. A 32-bit system may run on a 64-bit kernel."""
+    newer = ["armv7l", "armv8l", "aarch64"] if platform.machine.startswith("armv") else []
+    machines = dict.fromkeys([platform.machine, *newer])
+    return [msgspec.structs.replace(platform, machine=machine) for machine in machines]
+
+
+def _names(values: Iterable[str]) -> list[str]:
+    return ",".join(values).replace(",", " ").split()
+
+
+def _check_offered(chosen: Selection, files: Sequence[RequirementsFile]) -> None:
+    for kind, names, offered in (
+        ("extra", chosen.extras, {name for file in files for name in file.offered.extras}),
+        ("group", chosen.groups, {name for file in files for name in file.offered.groups}),
+    ):
+        for name in sorted(names - offered):
+            hint = f"{did_you_mean(name, offered)} They have: {', '.join(sorted(offered))}."
+            if not offered:
+                hint = f"--{kind} is for a pyproject.toml or a lock file that has such a table."
+            message = f"The files named with -r have no {kind} {shown(name)!r}."
+            raise UsageError(message, hint=hint.strip())
+
+
+def _for_other_kernels(files: Sequence[RequirementsFile], platform: Platform) -> dict[str, Entry]:
+    found: dict[str, Entry] = {}
+    for file in files:
+        for other in kernels_of(platform)[1:]:
+            with suppress(UsageError):  # The file need not be meant for such a machine.
+                for entry in file.for_target(other):
+                    found.setdefault(project_of(entry), entry)
+    for entry in (entry for file in files for entry in file.for_target(platform)):
+        found.pop(project_of(entry), None)
+    return {name: replace(e, spec=_without_marker(e.spec)) for name, e in found.items()}
+
+
 def _request(
     target: Target,
     settings: Settings,
@@ -88,8 +162,11 @@ def _request(
     limits: Sequence[RequirementsFile],
 ) -> Request:
     platform = target.platform
+    spare = _for_other_kernels(files, platform) if settings.deps else {}
     for file in (*files, *limits):
         settings = file.apply(settings, platform)
+    unmarked = [replace(entry, marker=None, is_locked=False) for entry in spare.values()]
+    settings = RequirementsFile(Path(), unmarked).apply(settings, platform)
     settings = settings.replace(
         prefer_binary=settings.prefer_binary or any(f.prefer_binary for f in (*files, *limits)),
         require_hashes=settings.require_hashes or any(file.require_hashes for file in files),
@@ -101,9 +178,11 @@ def _request(
         target=target,
         settings=settings,
         entries=entries,
-        skipped=[e for file in files for e in file.requirements if not e.applies(platform)],
+        skipped=[e for file in files for e in file.listed(platform) if not e.applies(platform)],
         constraints=RequirementsFile(Path(), [], included).constraints,
         hashes=RequirementsFile(Path(), entries, included + limiting).hashes(platform),
+        files=[file.path for file in files[1:]],
+        for_other_kernels=spare,
     )
     for entry in entries:
         is_folder = isinstance(entry.spec, Path) and entry.spec.is_dir()
@@ -121,12 +200,22 @@ def _request(
 
 
 def label_of(entry: Entry) -> str:
-    """The spec without its marker, and with no credentials."""
-    spec = entry.spec
+    """Return a folder's project, or else the spec without its marker and credentials."""
+    if isinstance(entry.spec, Path) and entry.spec.is_dir():
+        return project_of(entry)
+    return shown(str(_without_marker(entry.spec)))
+
+
+def project_of(entry: Entry) -> str:
+    """Return the project's normalised name, or the best guess at it before a build."""
+    return entry.project or expected_identity(entry.spec)[0]
+
+
+def _without_marker(spec: Requirement | Path) -> Requirement | Path:
     if isinstance(spec, Requirement):
         spec = _copy(spec)
         spec.marker = None
-    return shown(str(spec))
+    return spec
 
 
 def _with_url_hash(entry: Entry) -> Entry:

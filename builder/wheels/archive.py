@@ -19,6 +19,8 @@ from builder.util.metadata import MAX_METADATA_SIZE, dist_info_folders, parse_he
 from builder.util.text import format_size
 from builder.wheels.zipreader import ZipReader, bad_wheel, open_zip
 
+_SCHEME_KEYS = ("data", "headers", "platlib", "purelib", "scripts")
+
 
 class WheelArchive(ZipReader):
     """An open wheel. `names` has its files, and no folders."""
@@ -93,6 +95,23 @@ def check_tags(wheel: WheelArchive, platform: Platform) -> None:
             f" on {platform.machine} with glibc {platform.glibc}.",
             hint="The package's build chooses this tag; a recipe can set or patch it.",
         )
+
+
+def data_place(name: str) -> tuple[str, str] | None:
+    """Split a member of a `.data` folder into its scheme's key and the rest."""
+    top, _, rest = name.partition("/")
+    key, _, path = rest.partition("/")
+    return (key, path) if top.endswith(".data") else None
+
+
+def check_installable(wheel: WheelArchive) -> None:
+    """Refuse a member that pip has no place for."""
+    for name in wheel.names:
+        if (place := data_place(name)) and not (place[0] in _SCHEME_KEYS and place[1]):
+            keys = ", ".join(_SCHEME_KEYS)
+            raise bad_wheel(
+                wheel.filename, f"pip refuses {name!r:.200}, which is in none of {keys}"
+            )
 
 
 def unpack(wheel: WheelArchive, folder: Path) -> None:

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from builder.platforms import Platform
 from builder.records.model import BuildWarning
 from builder.wheels import cpu
-from builder.wheels.archive import WheelArchive
+from builder.wheels.archive import WheelArchive, check_installable
 
 if TYPE_CHECKING:
     from builder.wheels.elf import ElfFile
@@ -57,6 +57,8 @@ class Inspection:
     glibc_needed: tuple[int, int] | None
     fits_armv6: bool
     """Whether no binary rules out the armv6l name."""
+    beyond_cpu: tuple[str, ...]
+    """The binaries that may use instructions which the target's CPU lacks."""
     tagged_pure: bool
     warnings: tuple[BuildWarning, ...]
 
@@ -72,6 +74,13 @@ class Inspection:
         return tuple(binary.path for binary in self.binaries if binary.is_extension)
 
     @property
+    def import_loads_newer_code(self) -> bool:
+        """Whether there is code for a newer CPU, and importing the extensions loads all of it."""
+        needed = {basename(name) for binary in self.binaries for name in binary.needed}
+        newer = [binary for binary in self.binaries if binary.path in self.beyond_cpu]
+        return bool(newer) and all(b.is_extension or basename(b.path) in needed for b in newer)
+
+    @property
     def modules(self) -> tuple[str, ...]:
         matches = filter(None, map(_MODULE_FILE.fullmatch, self.extensions))
         return tuple(sorted({_dotted(match["path"]) for match in matches}))
@@ -79,6 +88,7 @@ class Inspection:
 
 def inspect(wheel: WheelArchive, platform: Platform, scratch: Path) -> Inspection:
     """Read every ELF member, one at a time, through a temporary file in `scratch`."""
+    check_installable(wheel)
     machine = "arm" if platform.machine.startswith("armv") else platform.machine
     files = dict(_linux_binaries(wheel, scratch, machine))
     native = {path: elf for path, elf in files.items() if elf.machine == machine}
@@ -103,13 +113,21 @@ def inspect(wheel: WheelArchive, platform: Platform, scratch: Path) -> Inspectio
         ),
         glibc_needed=max((elf.glibc for elf in native.values() if elf.glibc), default=None),
         fits_armv6=all(cpu.runs_on_armv6(elf.arm_attributes) for elf in native.values()),
+        beyond_cpu=tuple(
+            path
+            for path, elf in native.items()
+            if cpu.features_beyond(elf.arm_attributes, platform.machine)
+        ),
         tagged_pure=tagged_pure,
         warnings=tuple(BuildWarning(kind, text) for kind, text in warnings.items() if text),
     )
 
 
-def unfit_reason(inspection: Inspection, platform: Platform) -> str | None:
-    """Why a published wheel should be passed over, as a clause that starts with "it"."""
+def unfit_reason(inspection: Inspection, platform: Platform, *, runs: bool = False) -> str | None:
+    """Say why a published wheel should be passed over, in a clause that starts with "it".
+
+    With `runs`, code for a newer CPU is no reason, since a trial will decide.
+    """
     if inspection.foreign:
         claim = "is tagged pure but " if inspection.tagged_pure else ""
         return f"it {claim}holds code for another machine: {_some(inspection.foreign)}"
@@ -117,7 +135,7 @@ def unfit_reason(inspection: Inspection, platform: Platform) -> str | None:
     if needed and needed > tuple(map(int, platform.glibc.split("."))):
         return f"it needs glibc {needed[0]}.{needed[1]}, and the target has {platform.glibc}"
     kinds = {warning.kind for warning in inspection.warnings}
-    if "cpu" in kinds:
+    if "cpu" in kinds and not runs:
         return f"it uses instructions that an {platform.machine} CPU may lack"
     return "it is empty" if "empty" in kinds else None
 

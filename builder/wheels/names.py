@@ -1,6 +1,9 @@
 """The file names that a wheel has earned."""
 
+from collections.abc import Sequence
+
 import msgspec
+from packaging.utils import parse_wheel_filename
 
 from builder.records.model import Wheel
 
@@ -10,6 +13,12 @@ def named_for_its_code(wheel: Wheel, machine: str, *, fits_armv6: bool) -> Wheel
     if machine != "armv6l" or not wheel.filename.endswith("_armv6l.whl"):
         return wheel
     newer = wheel.filename.replace("_armv6l.whl", "_armv7l.whl")
-    if fits_armv6:
-        return msgspec.structs.replace(wheel, aliases=(newer,))
-    return msgspec.structs.replace(wheel, filename=newer)
+    names = (wheel.filename, newer) if fits_armv6 else (newer,)
+    tags = tuple(sorted({str(tag) for name in names for tag in parse_wheel_filename(name)[3]}))
+    return msgspec.structs.replace(wheel, filename=names[0], aliases=names[1:], tags=tags)
+
+
+def with_tags(wheel_file: bytes, tags: Sequence[str]) -> bytes:
+    """Return the text of a WHEEL file with these tags in place of its own."""
+    kept = [line for line in wheel_file.splitlines() if line and line[:4].lower() != b"tag:"]
+    return b"\n".join([*kept, *(f"Tag: {tag}".encode() for tag in tags), b""])

@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from builder.util.files import atomic_write
@@ -10,8 +11,13 @@ from builder.wheels.archive import WheelArchive
 from builder.wheels.zipwriter import Written, ZipWriter
 
 
-def rewrite(wheel: WheelArchive, destination: Path, *, timestamp: int) -> dict[str, str]:
-    """Write `wheel` with fixed order, time, modes and RECORD; return each member's sha256."""
+def rewrite(
+    wheel: WheelArchive, destination: Path, *, timestamp: int, replaced: Mapping[str, bytes] = {}
+) -> dict[str, str]:
+    """Write `wheel` with fixed order, time, modes and RECORD; return each member's sha256.
+
+    `replaced` has other contents for some members.
+    """
     record = f"{wheel.dist_info}/RECORD"
     # A signature of the old RECORD would not hold for the new one.
     names = set(wheel.names) - {record, f"{record}.jws", f"{record}.p7s"}
@@ -19,9 +25,10 @@ def rewrite(wheel: WheelArchive, destination: Path, *, timestamp: int) -> dict[s
     with atomic_write(destination) as file:
         writer = ZipWriter(file, timestamp)
         for name in sorted(names, key=lambda name: (wheel.in_dist_info(name), name)):
-            with wheel.open(name) as content:
+            size = len(replaced[name]) if name in replaced else wheel.size(name)
+            with io.BytesIO(replaced[name]) if name in replaced else wheel.open(name) as content:
                 members[name] = writer.add(
-                    name, content, size=wheel.size(name), executable=wheel.is_executable(name)
+                    name, content, size=size, executable=wheel.is_executable(name)
                 )
         rows = [*(_row(name, written) for name, written in members.items()), f"{_cell(record)},,\n"]
         text = "".join(rows).encode()

@@ -1,5 +1,6 @@
 """An untrusted zip file, read within limits."""
 
+import calendar
 import errno
 import io
 import itertools
@@ -46,6 +47,9 @@ class ZipReader:
 
     def size(self, name: str) -> int:
         return self._members[name].file_size
+
+    def time(self, name: str) -> int:
+        return calendar.timegm(self._members[name].date_time)
 
     def is_executable(self, name: str) -> bool:
         return bool(self._members[name].external_attr >> 16 & 0o111)

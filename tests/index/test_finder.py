@@ -262,7 +262,7 @@ def test_direct_urls(new_finder, index, tmp_path, fails):
     assert str(finder.sdist(R(f"demo @ {unnamed}"))) == "demo 1.2"
     fails("unresolvable", finder.sdist, R(f"demo @ {url}"), constraints=[R("demo<1")])
     fails("no-sdist", finder.sdist, R(f"demo @ {index.origin}/demo-1-py3-none-any.whl"))
-    fails("not-found", finder.sdist, R(f"demo @ git+{index.origin}/demo.git"))
+    fails("not-found", finder.sdist, R(f"demo @ hg+{index.origin}/demo.git"))
 
 
 def test_links_are_current_unless_remembered(new_finder, publish):
@@ -287,3 +287,12 @@ def test_a_wrong_address_is_a_usage_error(new_finder, wrong):
     with pytest.raises(UsageError) as caught:
         new_finder(**wrong)
     assert "hunter" not in caught.value.message
+
+
+def test_pre_releases_by_project(new_finder, publish, fails):
+    publish("1")
+    publish("2rc1")
+    assert str(new_finder(all_releases=("Demo",)).sdist(R("demo"))) == "demo 2rc1"
+    final = new_finder(pre=True, only_final=(":all:",))
+    assert str(final.sdist(R("demo"))) == "demo 1"
+    assert "--only-final" in fails("not-found", final.sdist, R("demo>=2rc1")).message

@@ -77,3 +77,12 @@ def test_an_armv6_target_gives_the_names_that_the_code_allows(cli, publish, flag
     wheels = sorted(ran.folder.glob("*.whl"))
     assert [wheel.stem.rpartition("_")[2] for wheel in wheels] == machines
     assert len({wheel.read_bytes() for wheel in wheels}) == 1
+    tags = [line for line in ran.member("small-1.0.dist-info/WHEEL").splitlines() if "Tag" in line]
+    assert tags == [f"Tag: cp311-cp311-linux_{machine}" for machine in machines]
+    assert cli("verify", ran.record_file).status == 0
+
+
+def test_a_member_that_pip_has_no_place_for(cli, publish):
+    publish("astray", build="files['astray-1.0.data/bin/x'] = ''")
+    ran = cli.run("astray==1.0")
+    assert (ran.cause, "pip refuses 'astray-1.0.data/bin/x'" in ran.stderr) == ("bad-wheel", True)

@@ -65,7 +65,7 @@ def test_slips_get_a_correction(text, correction):
         (".", "neither pyproject.toml nor setup.py"),
         ("requirements.txt", "is a file"),
         ("./requirements.txt", "not an sdist"),
-        ("a @ git+https://me:hunter2@code.example/a", r"git\+https://code.example/a is a repos"),
+        ("a @ hg+https://me:hunter2@code.example/a", r"hg\+https://code.example/a is a repos"),
         ("https://files.example/main.zip", "which project"),
         ("https://files.example/project/a/", "not the HTTP or file: URL"),
     ],

@@ -3,10 +3,12 @@ from pathlib import Path
 import pytest
 
 from builder.errors import UsageError
+from builder.index.checks import allows_prereleases
 from builder.settings import Settings
 from builder.wheelhouse.builds import Capacity
 from builder.wheelhouse.imports import modules_to_import
 from builder.wheelhouse.request import label_of, read_requests
+from tests.support.locked import PROJECTS
 
 HASH = "sha256:" + "a" * 64
 
@@ -89,3 +91,38 @@ def test_modules_to_import():
         *("a-1.data/purelib/h.py", "a-1.data/scripts/i.py", "tests/__init__.py", "setup.py"),
     ]
     assert modules_to_import(names) == (["_g", "a", "h", "space.e"], ["a._c"])
+
+
+@pytest.mark.parametrize(
+    ("text", "allowed"),
+    [
+        ("--all-releases A,b\n--only-final b", [True, False, None]),
+        ("--only-final a\n--all-releases :all:\n--only-final=c", [True, True, False]),
+        ("--pre\n--only-final a,b\n--only-final :none:,c", [True, True, False]),
+    ],
+)
+def test_the_last_word_on_pre_releases_holds(text, allowed):
+    (request,) = requests_for(text)
+    assert [allows_prereleases(name, request.settings) for name in "abc"] == allowed
+
+
+def test_an_extra_or_a_group_that_no_file_has():
+    with pytest.raises(UsageError, match="no extra 'guy'") as caught:
+        read_requests([], [PROJECTS / "uv/uv.lock"], Settings(extra=("guy",)))
+    assert "Did you mean gui?" in caught.value.hint
+    with pytest.raises(UsageError, match="no group 'dev'"):
+        requests_for("a", group=("dev",))
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("pyproject.toml", "[project]\nname = 'My_App'"),
+        ("pyproject.toml", "[tool.poetry]\nname = 'my-app'"),
+        ("setup.py", "setup(\n    version='1',\n    name='my-app',\n)"),
+    ],
+)
+def test_a_folder_is_shown_by_its_projects_name(file, text):
+    Path(file).write_text(text)
+    (request,) = requests_for("-e .")
+    assert list(request.notes()) == ["my-app is built as an ordinary wheel, not an editable one."]

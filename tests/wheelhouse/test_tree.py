@@ -198,3 +198,20 @@ def test_what_does_not_import_is_a_warning(cli, shelf, tmp_path):
     assert "compiled for NumPy 1.26, and the wheelhouse holds 2.2" in ran.stderr
     assert "fine     1        published\n" in ran.stdout
     assert cli("run", "board", "--deps", "--strict").status == 1
+
+
+def test_newer_code_is_taken_only_if_it_imports_on_the_targets_cpu(cli, shelf):
+    armv8 = {"flags": "-march=armv8-a+crc+simd", "includes": "#include <arm_acle.h>"}
+    for name, runs_it in (("picks", 0), ("insists", 1)):
+        expression = f"(Py_IsInitialized() == {runs_it} ? __crc32w((long)self, 1) : 0)"
+        sdist = extension_sdist(cli.folder, name, "1", expression=expression, **armv8)
+        shelf.add(cli.run(sdist).wheel)
+    ran = cli.run("picks", "insists", "--deps", "-w", "out")
+    assert (wheels(cli.folder / "out"), causes(ran)) == (["picks-1"], {"insists": "unresolvable"})
+    assert "warning (cpu): wheelhouse: picks 1" in ran.stderr
+
+
+def test_limits_hold_while_the_wheels_are_installed(cli, shelf):
+    shelf.wheel("vast", "1", "x = [" + "(1, [2]), " * 10**6 + "]")
+    ran = cli.run("vast", "--deps", "--memory", "200M")
+    assert "not test-imported. The build needed more than 200.0 MB" in ran.stderr
