@@ -97,9 +97,7 @@ class Request:
 def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Settings) -> list[Request]:
     """A request for each of `settings.target`. Any slip is found here, before work starts."""
     named = RequirementsFile(Path(), [parse_entry(text, Path(), _COMMAND_LINE) for text in specs])
-    chosen = Selection.of(*(_names(each) for each in (settings.extra, settings.group)))
-    files = [named, *(read_requirements(path, chosen) for path in paths)]
-    _check_offered(chosen, files)
+    files = [named, *read_files(paths, settings)]
     for file in files:
         file.with_dependencies = settings.deps
     read_constraints(settings.constraint)  # refuses what cannot be a constraint
@@ -117,6 +115,14 @@ def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Setting
         own = settings.replace(target=(name,), wheel_dir=folder)
         requests.append(_request(target, own, files, limits))
     return requests
+
+
+def read_files(paths: Iterable[Path], settings: Settings) -> list[RequirementsFile]:
+    """Read the files named with -r, with the extras and groups that `settings` chooses."""
+    chosen = Selection.of(*(_names(each) for each in (settings.extra, settings.group)))
+    files = [read_requirements(path, chosen) for path in paths]
+    _check_offered(chosen, files)
+    return files
 
 
 def kernels_of(platform: Platform) -> list[Platform]:
