@@ -22,9 +22,19 @@ import msgspec
 import sqlalchemy as sa
 
 from builder.errors import Cause
-from builder.farm import simple
+from builder.farm import applications, simple
 from builder.farm.releases import add_targets
-from builder.farm.schema import State, Verdict, builds, files, jobs, projects, releases, targets
+from builder.farm.schema import (
+    State,
+    Verdict,
+    application_releases,
+    builds,
+    files,
+    jobs,
+    projects,
+    releases,
+    targets,
+)
 from tests.support.farm import TARGET, Farm
 from tests.support.servers import S3, Postgres, wait_for
 
@@ -32,6 +42,7 @@ TARGETS = (TARGET, "trixie-aarch64")
 IDLE = "bullseye-armv7l"
 ATTEMPTS = ("", "outcome=failed", "cause=build-error", "cause=timeout", f"target={IDLE}")
 DEPENDENCIES = 10
+APPLICATIONS, MEMBERS = 200, 100
 REQUESTS = 300
 LARGE = 200
 
@@ -41,6 +52,7 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
 
     For every ten files there is a failed job, and one that is queued in the catalogue alone, on
     a target that no worker takes. Builds are 20 s apart, and one wheel in twenty is reproduced.
+    Half the applications are for that target, and so lack wheels.
     """
     sizes: dict[str, int] = {}
     left = file_count // len(TARGETS)
@@ -112,11 +124,23 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             verdict=sa.case((releases.c.id % 20 == 0, "reproduced"), else_="unchecked"),
             published=builds.c.finished,
         )
+        for n in range(APPLICATIONS):
+            wanted, target = applications.Requirements(roots=[]), (TARGET, IDLE)[n % 2]
+            application = applications.Application(f"app-{n}", [], target, wanted, 0, {})
+            key = applications.save(connection, application).id
+            members = releases.c.id.between(n * MEMBERS + 1, (n + 1) * MEMBERS)
+            copy(
+                application_releases,
+                releases,
+                members,
+                application_id=key,
+                release_id=releases.c.id,
+            )
     if not is_sqlite:
         # What autovacuum would have done while a catalogue of this size grew.
         with farm.jobstore.database.read() as connection:
             connection.execution_options(isolation_level="AUTOCOMMIT")
-            connection.exec_driver_sql("VACUUM ANALYZE projects, releases, jobs, builds, files")
+            connection.exec_driver_sql("VACUUM ANALYZE")
     return sizes
 
 
@@ -127,6 +151,7 @@ def time_pages(farm: Farm, sizes: dict[str, int]) -> None:
     farm.publish("logged", "1", log=log, requires=["project-1"])
     farm.publish("logged", "2", log=log, cause=Cause.BUILD_ERROR)
     ((last,),) = farm.rows(sa.select(sa.func.max(builds.c.id)))
+    keys = [row.id for row in farm.rows(applications.listing_query())]
     depths = [f"{int(time.time() - 20 * n) * 10**6}-1" for n in range(0, sum(sizes.values()), 999)]
 
     def any_of(choices: Sequence[object], pattern: str) -> Callable[[], str]:
@@ -150,6 +175,7 @@ def time_pages(farm: Farm, sizes: dict[str, int]) -> None:
         ("search", any_of(names, "/search?q={}"), "text/html"),
         ("search, misspelt", any_of([n[7:] for n in names], "/search?q=porject{}"), "text/html"),
         ("build page, 2,500 log lines", any_of([last - 1, last], "/build/{}/"), "text/html"),
+        ("application page", any_of(keys, "/application/{}"), "text/html"),
         ("front page", lambda: "/", "text/html"),
         ("/targets", lambda: "/targets", "text/html"),
         ("/jobs", lambda: "/jobs", "text/html"),

@@ -15,7 +15,14 @@ from builder.farm.applications import Application, Requirements
 from builder.farm.catalogue import listed_files
 from builder.farm.config import FarmConfig
 from builder.farm.database import DatabaseUnavailable, Row, insert, now
-from builder.farm.intake import News, left_out, left_out_warning, parse_requirement, requirements_of
+from builder.farm.intake import (
+    News,
+    left_out,
+    left_out_warning,
+    parse_requirement,
+    requirements_of,
+    with_locked_indexes,
+)
 from builder.farm.jobstore import JobStore, Transaction
 from builder.farm.releases import lock_project, note_releases
 from builder.farm.requires import as_text
@@ -49,19 +56,20 @@ def read_applications(
     named = [parse_requirement(spec) for spec in specs]
     # With its folder, since every project calls its lock file the same.
     shown = (f"-r {Path(*path.resolve().parts[-2:])}" for path in paths)
-    label = printable(" ".join([*map(str, named), *shown]))
+    parts = [*(f"--extra {n}" for n in settings.extra), *(f"--group {n}" for n in settings.group)]
+    label = printable(" ".join([*map(str, named), *shown, *parts]))
     sources = [*(each.name for each in named), *(str(path.resolve()) for path in paths)]
     found, settings = [], settings.replace(deps=True)
     for request in read_requests(specs, paths, settings):
-        roots, own = list(requirements_of(request.entries)), request.settings
-        if not roots:
+        if not (roots := list(requirements_of(request.entries))):
             continue
+        own = with_locked_indexes(request.settings, request.entries, request.target.platform)
         constraints: list[Requirement] = [*request.constraints, *read_constraints(own.constraint)]
         wanted = Requirements(
             roots=list(map(as_text, roots)),
             constraints=list(map(as_text, constraints)),
             hashes={name: list(hashes) for name, hashes in request.hashes.items()},
-            locked=[str(entry.project) for entry in request.entries if entry.is_locked],
+            locked=sorted(request.locked),
             left_out=left_out(request.entries),
             prefer_binary=own.prefer_binary,
             require_hashes=own.require_hashes,

@@ -30,7 +30,7 @@ class Group(NamedTuple):
 
     def retry_command(self, target: str = "") -> str:
         only = ["--target", target] if target else []
-        return shlex.join(["builder", "farm", "retry", "--group", self.id, *only])
+        return shlex.join(["builder", "farm", "retry", "--failure-group", self.id, *only])
 
 
 def group_of(job: Row, reason: str) -> str:

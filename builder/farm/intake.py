@@ -17,14 +17,17 @@ from builder.farm.releases import Release
 from builder.farm.submit import Change, JobRequest, submit
 from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Upstream
 from builder.index.finder import combined_specifier
+from builder.index.locations import default_index
 from builder.index.pins import sole_version
 from builder.index.search import may_have_hash
+from builder.platforms import Platform
 from builder.resolve.entries import Entry, RequirementsFile, located
-from builder.resolve.requirements_file import read_constraints, read_requirements
+from builder.resolve.requirements_file import read_constraints
 from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 from builder.targets.definition import Target, load_target
 from builder.util.text import without_credentials
+from builder.wheelhouse.request import read_files
 
 News = Change | Warned | BuilderError
 """What an operator is told while jobs are added."""
@@ -78,9 +81,32 @@ def left_out_warning(project: str) -> Warned:
     return Warned("left-out", f"{project} is left out: the farm builds only from an index.")
 
 
-def read_names(
-    specs: Sequence[str], paths: Sequence[Path] = (), targets: Sequence[str] = ()
-) -> list[str]:
+def with_locked_indexes(
+    settings: Settings, entries: Iterable[Entry], platform: Platform
+) -> Settings:
+    """Tie a locked project to the lock's index if `index_url` is no mirror of that one.
+
+    `builder run` would take the lock's URL. A job has no URL, only indexes.
+    """
+    doubtful = [
+        entry
+        for entry in entries
+        if entry.files and entry.index and entry.is_from_an_index
+        if entry.index.rstrip("/") not in (default_index(), (settings.index_url or "").rstrip("/"))
+    ]
+    if not (settings.index_url and doubtful):
+        return settings
+    with Upstream.open(settings) as upstream, ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        pages = pool.map(lambda entry: upstream.page(str(entry.project), platform), doubtful)
+        ties = [
+            f"{entry.project}={entry.index}"
+            for entry, page in zip(doubtful, pages, strict=True)
+            if not page.has_any(entry.files, entry.hashes)
+        ]
+    return settings.replace(package_index=(*ties, *settings.package_index))
+
+
+def read_names(specs: Sequence[str], paths: Sequence[Path], settings: Settings) -> list[str]:
     """List the projects named. A file's versions are ignored, so that any file can be watched."""
     named = [parse_requirement(spec) for spec in specs]
     for requirement in named:
@@ -89,8 +115,10 @@ def read_names(
                 f"{requirement} names releases, and a watch is for a whole project.",
                 hint=f"Write {requirement.name} alone, with --latest, --since or --all.",
             )
-    for file in map(read_requirements, paths):
-        listed = (e for name in targets for e in file.for_target(load_target(name).platform))
+    for file in read_files(paths, settings):
+        listed = (
+            e for name in settings.target for e in file.for_target(load_target(name).platform)
+        )
         entries = listed if file.choose else file.requirements
         named += requirements_of(entries)
     return list(dict.fromkeys(requirement.name for requirement in named))
@@ -108,7 +136,7 @@ def add(
     named = RequirementsFile(Path())
     for requirement in map(parse_requirement, specs):
         named.requirements.append(Entry(requirement, str(requirement), marker=requirement.marker))
-    files = [named, *map(read_requirements, paths)]
+    files = [named, *read_files(paths, settings)]
     constraints = read_constraints(settings.constraint)
     given, omitted = settings, list[str]()
     wanted: dict[str, list[_Wanted]] = {}
@@ -118,6 +146,7 @@ def add(
         for target in targets:
             hashes = file.hashes(target.platform)
             omitted += left_out(entries := file.for_target(target.platform))
+            settings = with_locked_indexes(settings, entries, target.platform)
             for requirement in requirements_of(entries):
                 item = _Wanted(requirement, target, hashes.get(requirement.name, ()))
                 wanted.setdefault(requirement.name, []).append(item)

@@ -21,7 +21,7 @@ from builder.index.fetcher import Fetcher
 from builder.index.finder import Finder
 from builder.index.links import Link
 from builder.index.locations import Locations
-from builder.index.search import Search
+from builder.index.search import Search, may_have_hash
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import all_targets
@@ -60,6 +60,12 @@ class ProjectPage:
         return any(
             link.filename == candidate.filename for link in self._links.get(candidate.version, ())
         )
+
+    def has_any(self, files: Sequence[Link], hashes: Sequence[str]) -> bool:
+        """Tell whether the page has one of a lock's files."""
+        names = {file.filename for file in files}
+        alike = (link for links in self._links.values() for link in links if link.filename in names)
+        return any(not hashes or may_have_hash(link, hashes) for link in alike)
 
     def best(self, specifier: SpecifierSet, platform: Platform, *, wheels: bool) -> File | None:
         """Choose the sdist that `builder run` would or, with `wheels`, the file that pip would."""

@@ -22,6 +22,7 @@ from builder.farm.schema import ACTIVE, State, jobs, releases, watches
 from builder.farm.submit import Change, JobRequest, submit
 from builder.farm.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, ProjectPage, Upstream
 from builder.farm.watchlist import follow_index
+from builder.index.checks import allows_prereleases
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import load_target
@@ -149,7 +150,8 @@ def _requests(
         and not (watch.since and release.uploaded and release.uploaded < watch.since)
         and not (settings.as_of and release.uploaded and release.uploaded > settings.as_of)
     }
-    versions = list(SpecifierSet().filter(wanted, prereleases=settings.pre or None))
+    prereleases = allows_prereleases(watch.project, settings)
+    versions = list(SpecifierSet().filter(wanted, prereleases=prereleases))
     for target in watch.targets:
         platform, counted = platforms[target], 0
         for version in versions:

@@ -54,11 +54,11 @@ def follow(
     apply_schedules(jobstore, default_schedule)
 
 
-def unfollow(jobstore: JobStore, project: str) -> bool:
+def unfollow(jobstore: JobStore, project: str, *, only_with_deps: bool = False) -> bool:
+    delete = watches.delete().where(watches.c.project == project)
     with jobstore.database.write() as connection:
-        return bool(
-            connection.execute(watches.delete().where(watches.c.project == project)).rowcount
-        )
+        deleted = connection.execute(delete.where(watches.c.deps) if only_with_deps else delete)
+        return bool(deleted.rowcount)
 
 
 def apply_schedules(jobstore: JobStore, default: str) -> None:

@@ -182,12 +182,17 @@ def test_the_locks_of_uv_and_poetry(farm, index, lock, tmp_path):
         assert "lib is left out" in farm.run("add", "--if-needed", "-r", path)
         pins = set(farm.states())
         assert {"base==2.0", "deep==1.0", "private==1.0", "split==1.0"} < pins
-        assert "lib is left out" in farm.run("add", "--deps", "-r", path)
-        assert set(farm.states()) == pins
+        assert "lib is left out" in farm.run("add", "--deps", "-r", path, "--extra", "gui")
+        assert set(farm.states()) == {*pins, "screen==1.0"}
         (application,) = farm.status()["applications"]
-        assert (application["label"], application["ready"]) == (f"-r shop/{name}", True)
+        assert application["label"] == f"-r shop/{name} --extra gui"
+        assert application["ready"]
         farm.run("watch", "-r", path)
         assert "deep: the latest 1" in farm.run("watch")
+        farm.run("unwatch", "-r", path)
+        assert (farm.status()["applications"], farm.status()["watches"]) == ([], len(pins))
+        farm.run("unwatch", "-r", path)
+        assert farm.status()["watches"] == 0
 
 
 def test_what_cannot_be_had_is_reported_and_the_rest_is_queued(farm, index, sdist, wheel):

@@ -109,7 +109,7 @@ def test_only_a_pin_can_be_queued_while_the_index_is_down(farm, index):
         (["watch", "demo", "--since", "last week"], "not a date"),
         (["watch", "demo", "-i", "index.example"], "neither a URL"),
         (["retry"], "--all"),
-        (["retry", "--group", "first"], "not the ID of a group"),
+        (["retry", "--failure-group", "first"], "not the ID of a group"),
         (["retry", "--cause", "slow"], "timeout"),
         (["skip", "demo", "--reason", " "], "reason is empty"),
         (["worker", "--engine", "none"], "credentials"),
@@ -237,12 +237,12 @@ def test_failures_that_differ_only_in_their_own_release_are_one_group(farm):
         failure = Failure(cause=Cause.NO_SDIST, message=message)
         farm.publish(project, "1.0", cause=Cause.NO_SDIST, failure=failure)
     size, group = re.search(
-        r"(\d)  no-sdist: for example.*\n.* --group (\w+)", farm.run("status")
+        r"(\d)  no-sdist: for example.*\n.* --failure-group (\w+)", farm.run("status")
     ).groups()
-    assert (size, len(farm.run("jobs", "--group", group).splitlines())) == ("2", 2)
-    farm.run("retry", "--group", group)
+    assert (size, len(farm.run("jobs", "--failure-group", group).splitlines())) == ("2", 2)
+    farm.run("retry", "--failure-group", group)
     assert farm.states() == {"my-a==1.0": "queued", "b==1.0": "queued", "c==1.0": "failed"}
-    assert "Nothing changed" in farm.run("retry", "--group", group, status=1)
+    assert "Nothing changed" in farm.run("retry", "--failure-group", group, status=1)
 
 
 def test_a_verdict_stays_with_the_bytes_and_a_difference_stands(farm):

@@ -24,8 +24,9 @@ cause_option = click.option(
     help="Only jobs that failed for this cause, such as timeout.",
 )  # fmt: skip
 group_option = click.option(
-    "--group", metavar="ID", help="Only this group of failed jobs; `status` and /jobs give its ID."
-)
+    "--failure-group", "group", metavar="ID",
+    help="Only this group of failed jobs; `status` and /jobs give its ID.",
+)  # fmt: skip
 _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the pages show it.")
 
 
@@ -198,7 +199,7 @@ def selections(
         raise UsageError("Name some projects or releases, or else give --all.")
     if group is not None and not GROUP_ID.fullmatch(group):
         raise UsageError(
-            f"--group: {group!r} is not the ID of a group.",
+            f"--failure-group: {group!r} is not the ID of a group.",
             hint="Copy it from `builder farm status`, or from the page /jobs?state=failed.",
         )
     named = settings.target if is_given("target") else ()

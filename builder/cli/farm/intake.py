@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import PRIORITY, SUBMIT, job_options, show_changes, with_farm
-from builder.cli.options import with_settings
+from builder.cli.farm.shared import PARTS, PRIORITY, SUBMIT, job_options, show_changes, with_farm
+from builder.cli.options import TARGET, with_settings
 from builder.cli.report import say, show_error
 from builder.errors import BuilderError, UsageError
 from builder.events import Warned
@@ -41,7 +41,7 @@ _priority = click.option(
 @_priority
 @click.option("--if-needed", is_flag=True, help="Skip releases that publish a fitting wheel.")
 @with_farm()
-@with_settings(SUBMIT)
+@with_settings(SUBMIT | PARTS)
 def add(
     farm: "FarmConfig",
     settings: Settings,
@@ -91,7 +91,7 @@ def add(
 @click.option("--now", is_flag=True, help="Check every watched project now.")
 @_priority
 @with_farm()
-@with_settings(SUBMIT)
+@with_settings(SUBMIT | PARTS)
 def watch(
     farm: "FarmConfig",
     settings: Settings,
@@ -130,7 +130,7 @@ def watch(
         raise UsageError("--deps needs something to watch.", hint="Name a spec, or a file with -r.")
     # An application is followed as pip resolves it. A rule asks for more releases than that one.
     has_rule = not with_deps or latest or since or everything or always
-    names = intake.read_names(projects, files, settings.target) if has_rule else []
+    names = intake.read_names(projects, files, settings) if has_rule else []
     rule = watchlist.Rule(
         targets=list(dict.fromkeys(load_target(name).name for name in settings.target)),
         latest=latest or (None if everything or since else 1),
@@ -165,10 +165,13 @@ def watch(
 @click.argument("projects", nargs=-1, metavar="[PROJECT]...")
 @click.option(
     "-r", "--requirement", "files", type=Path, multiple=True, metavar="FILE",
-    help="The application that this file gave with --deps.",
+    help="What was watched or added with this file.",
 )  # fmt: skip
 @with_farm()
-def unwatch(farm: "FarmConfig", projects: tuple[str, ...], files: tuple[Path, ...]) -> None:
+@with_settings(TARGET | PARTS)
+def unwatch(
+    farm: "FarmConfig", settings: Settings, projects: tuple[str, ...], files: tuple[Path, ...]
+) -> None:
     """Stop following projects and applications. Their jobs and wheels stay.
 
     \b
@@ -181,12 +184,24 @@ def unwatch(farm: "FarmConfig", projects: tuple[str, ...], files: tuple[Path, ..
 
     if not (projects or files):
         raise UsageError("Nothing to stop following.", hint="Name a project, or a file with -r.")
-    names = [*intake.read_names(projects), *(str(path.resolve()) for path in files)]
+    names = intake.read_names(projects, (), settings)
     jobstore, unknown = JobStore.open(farm), []
     for name in names:
         was_watched = watchlist.unfollow(jobstore, name)
         if not (applications.remove(jobstore.database, name) or was_watched):
             unknown.append(name)
+    for path in files:
+        was_application = applications.remove(jobstore.database, str(path.resolve()))
+        try:
+            listed = intake.read_names((), [path], settings)
+        except UsageError:
+            if not was_application:
+                raise
+            listed = []
+        # What merely is in an application's file may be watched for another reason.
+        ended = [watchlist.unfollow(jobstore, n, only_with_deps=was_application) for n in listed]
+        if not (was_application or any(ended)):
+            unknown.append(str(path))
     if unknown:
         raise BuilderError(f"Not watched: {', '.join(unknown)}.", hint="See `builder farm watch`.")
 

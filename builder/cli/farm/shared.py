@@ -29,6 +29,9 @@ _JOB_SETTINGS = (
 SUBMIT = options.TARGET | _JOB_SETTINGS | options.NETWORK | options.CACHE
 """The settings that commands which queue jobs take."""
 
+PARTS = {name: options.WHEELHOUSE[name] for name in ("extra", "group")}
+"""The settings that choose what is read from a file."""
+
 PRIORITY = click.IntRange(-1000, 1000)
 
 
