@@ -33,11 +33,10 @@ _COMPILED_FROM_SOURCE = ["Cython"]
 _SOURCES = GUEST_SOURCES / "twin"
 _DESCRIBE = "describe.py"
 _AT_START = f"""
-if sys.implementation._multiarch != {{triplet!r}}:
-    sys.path.insert(0, {TWIN!r})
-    __import__("twin").dress(sys.path.pop(0))
-    sys.path_importer_cache.clear()
-    [sys.modules.pop(name) for name in list(sys.modules) if name.startswith(("twin", "__future__"))]
+sys.path.insert(0, {TWIN!r})
+__import__("twin").dress(sys.path.pop(0))
+sys.path_importer_cache.clear()
+[sys.modules.pop(name) for name in list(sys.modules) if name.startswith(("twin", "__future__"))]
 """
 
 
@@ -102,8 +101,7 @@ def _assemble(roots: Roots, root: Root, architecture: str, folder: Path) -> bool
     put_file(folder, "facts", marshal.dumps(_facts(root, architecture, expected[0]), 4))
     put_file(folder, "emulated", "")
     start = resolve_inside(root.path, f"{root.python.stdlib}/encodings/__init__.py").read_text()
-    start += _AT_START.format(triplet=expected[0]["multiarch"])
-    put_file(folder, "encodings/__init__.py", start)
+    put_file(folder, "encodings/__init__.py", start + _AT_START)
     for source in _SOURCES.glob("*.py"):
         put_file(folder, f"twin/{source.name}", source.read_bytes())
     for name, place in (("encodings", root.python.stdlib), ("twin", TWIN)):
@@ -138,6 +136,7 @@ def _facts(root: Root, architecture: str, target: dict[str, Any]) -> dict[str, o
         **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
         **_symbols(_program(root, architecture)),
         "wider_time": target["time_size"] > _TIME_SIZE[architecture],
+        "python": root.python.path,
         "emulated_python": EMULATED + root.python.path,
         "stdlib": root.python.stdlib,
         "lib_dynload": f"{root.python.stdlib}/lib-dynload/",

@@ -9,14 +9,16 @@ from __future__ import annotations
 import marshal
 import sys
 
-from . import arithmetic, extensions, fallback, system
+from . import arithmetic, extensions, fallback, own_file, system
 
 
 def dress(folder: str) -> None:
     facts = marshal.loads(fallback.read(f"{folder}/facts"))
-    if fallback.program().encode(errors="replace") in fallback.read(f"{folder}/emulated").split(
-        b"\0"
-    ):
+    own_file.install(facts["python"], facts["emulated_python"])
+    if sys.implementation._multiarch == facts["multiarch"]:
+        return  # This is the emulated Python, to which the twin has given way.
+    emulated = fallback.read(f"{folder}/emulated").split(b"\0")
+    if fallback.program().encode(errors="replace") in emulated:
         fallback.exec_emulated(facts["emulated_python"])
     sys.version = facts["version"]
     ctypes = extensions.load_hidden("_ctypes", facts["own_extensions"])

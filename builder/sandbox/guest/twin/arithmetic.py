@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from .fallback import give_way, wrap
+from .fallback import give_way
+from .wrapping import after_import, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ def c_call(ctypes: Any, library: str, name: str, *arguments: int) -> int:
 def install(ctypes: Any, facts: dict[str, Any]) -> None:
     if sys.maxsize < 2**32:
         _round_once(ctypes)
+        after_import("_struct", _guard_struct)
     _guard_libm(ctypes, facts)
 
 
@@ -77,11 +79,9 @@ def _power(x: float, y: float) -> float | None:
     return low if low == high and abs(low) >= sys.float_info.min else None
 
 
-def guard_struct(module: Any) -> None:
+def _guard_struct(module: Any) -> None:
     """Give way for a native layout in which i386 aligns an 8-byte number to 4 bytes."""
     size = module.calcsize
-    if size("cd") == size("2d"):
-        return
 
     def check(layout: Any) -> None:
         text = layout.decode("latin-1") if isinstance(layout, bytes) else layout

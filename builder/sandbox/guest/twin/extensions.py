@@ -7,17 +7,12 @@ import _imp
 import sys
 from _frozen_importlib import ModuleSpec
 
-from . import arithmetic, system
-from .fallback import give_way, wrap
+from .fallback import give_way
+from .wrapping import wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
-
-_ADJUSTED = {
-    "_struct": arithmetic.guard_struct,
-    "_posixsubprocess": system.guard_subprocess,
-}
 
 
 def load_hidden(name: str, own_extensions: dict[str, str]) -> Any:
@@ -45,16 +40,8 @@ def install(facts: dict[str, Any]) -> None:
         return module
 
     wrap(_imp, "create_dynamic", create_dynamic)
-    wrap(_imp, "exec_builtin exec_dynamic", _execute_and_adjust)
     _defer_ctypes(facts["stdlib"])
     _find_the_targets_files(facts["compiled_from_source"])
-
-
-def _execute_and_adjust(execute: Any, module: Any) -> Any:
-    result = execute(module)
-    if adjust := _ADJUSTED.get(getattr(module, "__name__", "")):
-        adjust(module)
-    return result
 
 
 def _defer_ctypes(stdlib: str) -> None:

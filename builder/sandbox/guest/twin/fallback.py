@@ -7,8 +7,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
 REQUEST = "/dev/shm/.emulate"
 """A link whose text is the program, a tab and the reason. Making it needs no descriptor."""
@@ -53,29 +52,3 @@ def give_way(reason: str) -> NoReturn:
         finally:
             _kill(posix.getpid(), _SIGKILL)
             posix._exit(1)
-
-
-class Wrapped:
-    """Stands in for a built-in function, and like one stays unbound when a class stores it."""
-
-    def __init__(self, builtin: Any, call: Callable[..., Any]) -> None:
-        self._builtin, self._call = builtin, call
-        self.__doc__, self.__module__ = builtin.__doc__, builtin.__module__
-
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
-        return self._call(self._builtin, *arguments, **keywords)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._builtin, name)
-
-    def __repr__(self) -> str:
-        return repr(self._builtin)
-
-    def __reduce__(self) -> str:
-        return str(self._builtin.__name__)
-
-
-def wrap(module: Any, names: str, call: Callable[..., Any]) -> None:
-    """Have each of a module's functions go through `call`, which gets the original first."""
-    for name in names.split():
-        setattr(module, name, Wrapped(getattr(module, name), call))
