@@ -26,6 +26,17 @@ Count = Annotated[int, Meta(ge=1)]
 Seconds = Annotated[float, Meta(gt=0, le=10**8)]
 Engine = Literal["bwrap", "podman", "docker", "none"]
 
+_PROJECT_PATHS = ("wheel-dir", "find-links", "constraint", "build-constraint", "recipe-dir")
+# What is built, but never what a build may reach or use up, nor whom this machine trusts.
+_FOR_PROJECTS = (
+    *_PROJECT_PATHS,
+    *("target", "deps", "extra", "group", "with-debs", "test-command", "test-requires"),
+    *("index-url", "extra-index-url", "no-extra-index", "no-index", "package-index", "as-of"),
+    *("no-binary", "only-binary", "prefer-binary", "require-hashes"),
+    *("pre", "all-releases", "only-final", "config-settings", "env", "apt", "manylinux"),
+    *("no-shipped-recipes", "no-repair", "strict", "emulate-all", "jobs", "timeout"),
+)
+
 
 class Settings(
     msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
@@ -38,6 +49,9 @@ class Settings(
     deps: bool = False
     extra: Strings = ()
     group: Strings = ()
+    with_debs: bool = False
+    test_command: str | None = None
+    test_requires: Strings = ()
     cache_dir: Path = msgspec.field(default_factory=lambda: platformdirs.user_cache_path("builder"))
 
     index_url: str | None = None
@@ -69,7 +83,9 @@ class Settings(
     crate_index: str | None = None
 
     config_settings: Strings = ()
+    env: Strings = ()
     apt: Strings = ()
+    manylinux: bool = False
     recipe_dir: Paths = ()
     no_shipped_recipes: bool = False
     no_repair: bool = False
@@ -95,14 +111,29 @@ class Settings(
 
     @classmethod
     def load(
-        cls, flags: Mapping[str, object] | None = None, file: Path | None = None
+        cls,
+        flags: Mapping[str, object] | None = None,
+        file: Path | None = None,
+        project: Path | None = None,
     ) -> "Settings":
-        """Read settings from `flags` (by field name), then the environment, then the TOML file."""
-        return load_settings(cls, "BUILDER_", "settings.toml", flags or {}, file)
+        """Read settings from `flags` (by field name), then the environment, then the TOML file.
+
+        The `[tool.builder]` of `project`, a pyproject.toml, comes before that file.
+        """
+        tables = {f"{project}: tool.builder": project_table(project)} if project else {}
+        return load_settings(cls, "BUILDER_", "settings.toml", flags or {}, file, tables=tables)
 
     def replace(self, **changes: object) -> "Settings":
         """A copy with some fields changed."""
         return msgspec.structs.replace(self, **changes)
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What `env` sets in a build, by name."""
+        for text in self.env:
+            if not re.fullmatch(r"[A-Za-z_]\w*=[^\0]*", text, re.ASCII):
+                raise UsageError(f"--env takes NAME=VALUE, not {text.partition('=')[0]!r}.")
+        return dict(text.split("=", 1) for text in self.env)
 
     @property
     def job_count(self) -> int:
@@ -116,8 +147,9 @@ def load_settings(
     flags: Mapping[str, object],
     file: Path | None,
     check: Callable[[S, object], None] = lambda layer, origin: None,
+    tables: Mapping[str, Mapping[str, object]] = {},
 ) -> S:
-    """Fill a struct from a TOML file, from variables that start with `prefix`, and from flags.
+    """Fill a struct from a TOML file, `tables`, variables that start with `prefix`, and flags.
 
     Each of these outranks the one before. `check` sees each by itself, with the name to blame.
     """
@@ -126,6 +158,7 @@ def load_settings(
     layers: dict[object, Mapping[str, object]] = {}
     if named or path.exists():
         layers[path] = read_toml(path)
+    layers.update(tables.items())
     for field in msgspec.structs.fields(kind):
         variable = prefix + field.name.upper()
         if field.name in flags:
@@ -138,6 +171,30 @@ def load_settings(
         check(layer, origin)
         values |= {name: getattr(layer, name) for name in (key.replace("-", "_") for key in data)}
     return kind(**values)
+
+
+def project_table(pyproject: Path) -> dict[str, object]:
+    """Read `[tool.builder]`, with its paths made relative to the file. It may be empty."""
+    tool = read_toml(pyproject).get("tool")
+    table = tool.get("builder", {}) if isinstance(tool, dict) else {}
+    if not isinstance(table, dict):
+        raise UsageError(f"{pyproject}: tool.builder must be a table.")
+
+    def placed(key: str, value: object) -> object:
+        if isinstance(value, list):
+            return [placed(key, item) for item in value]
+        is_path = isinstance(value, str) and "://" not in value and not value.startswith("~")
+        if is_path and (key in _PROJECT_PATHS or (key == "target" and ".toml" in str(value))):
+            return str(pyproject.parent / str(value))
+        return value
+
+    for key in (spelling.replace("_", "-") for spelling in table):
+        if key in Settings.__struct_encode_fields__ and key not in _FOR_PROJECTS:
+            raise UsageError(
+                f"{pyproject}: tool.builder cannot set {key}: that is for whoever runs builder.",
+                hint=f"Give --{key} on the command line, or put it in your own settings.toml.",
+            )
+    return {key: placed(key.replace("_", "-"), value) for key, value in table.items()}
 
 
 def is_repeatable(kind: Any) -> bool:

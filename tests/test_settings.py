@@ -84,3 +84,31 @@ def test_the_help_of_run_has_each_flag_in_one_section_and_the_common_ones_first(
     assert "--max-depth" in rest.partition("\nLimits:\n")[2]
     listed = re.findall(r"^  (?:-\w, )?--([\w-]+)", text, re.MULTILINE)
     assert len(listed) == len(set(listed)) and set(listed) >= {*Settings.__struct_encode_fields__}
+
+
+def test_a_projects_table_stands_between_the_users_file_and_the_variables(tmp_path, monkeypatch):
+    (tmp_path / "settings.toml").write_text("jobs = 1\ntimeout = 1\nretries = 1")
+    (project := tmp_path / "pyproject.toml").write_text(
+        "[tool.builder]\njobs = 2\ntimeout = 2\nrecipe-dir = ['recipes']\nenv = {A = 'b=c'}"
+    )
+    monkeypatch.setenv("BUILDER_JOBS", "3")
+    loaded = Settings.load({}, tmp_path / "settings.toml", project)
+    assert (loaded.retries, loaded.timeout, loaded.jobs) == (1, 2, 3)
+    assert (loaded.recipe_dir, loaded.variables) == ((tmp_path / "recipes",), {"A": "b=c"})
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("allow_network = true", "cannot set allow-network"),
+        ("engine = 'none'", "cannot set engine"),
+        ("trusted-host = 'index.example'", "cannot set trusted-host"),
+        ("dep = true", "unknown key"),
+        ("env = ['A']", "NAME=VALUE"),
+    ],
+)
+def test_what_a_project_cannot_set(tmp_path, line, words):
+    (tmp_path / "pyproject.toml").write_text(f"[tool.builder]\n{line}")
+    (tmp_path / "uv.lock").write_text("version = 1")
+    result = CliRunner().invoke(run.command, ["-r", str(tmp_path / "uv.lock")])
+    assert words in result.exception.message

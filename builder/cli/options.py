@@ -1,7 +1,8 @@
 """The flags that stand for settings."""
 
 import functools
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ import msgspec
 from click.core import ParameterSource
 
 from builder.cli.report import say
-from builder.errors import BuilderError
-from builder.settings import Settings, is_repeatable, misspelt_variables
+from builder.errors import BuilderError, UsageError
+from builder.settings import Settings, is_repeatable, misspelt_variables, project_table
 
 # Field of Settings: short flag, name of the value, help.
 _Flags = dict[str, tuple[str, str, str]]
@@ -27,6 +28,9 @@ WHEELHOUSE: _Flags = {
     "deps": ("", "", "Make a wheelhouse of the whole run-time tree (default: --no-deps)."),
     "extra": ("", "NAME", "Include this extra of a project or lock file; repeatable."),
     "group": ("", "NAME", "Include this dependency group; repeatable."),
+    "test_command": ("", "CMD", "Run this in the target, with the wheels installed."),
+    "test_requires": ("", "SPEC", "Install this too, for --test-command only; repeatable."),
+    "with_debs": ("", "", "Put the board's Debian packages in debs/, for use with no network."),
     "prefer_binary": ("", "", "Under --deps, take an older wheel rather than build a newer sdist."),
     "require_hashes": ("", "", "Refuse any requirement that has no --hash."),
 }
@@ -60,6 +64,8 @@ NETWORK: _Flags = {
 }
 RECIPES: _Flags = {
     "config_settings": ("-C", "KEY=VALUE", "Pass this to the build backend."),
+    "env": ("", "NAME=VALUE", "Set this variable in the build; repeatable."),
+    "manylinux": ("", "", "Put each wheel's libraries inside it, with auditwheel."),
     "apt": ("", "NAME", "Add this Debian package to the build's root."),
     "recipe_dir": ("", "DIR", "Also read recipes from this folder."),
     "no_shipped_recipes": ("", "", "Ignore the recipes that come with builder."),
@@ -97,7 +103,7 @@ _SECTIONS = {
     "Network": NETWORK,
     "Limits": LIMITS,
 }
-_COMMON = ("deps", "extra", "group")
+_COMMON = ("deps", "extra", "group", "test_command")
 """Shown first, with every flag that is in no section."""
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -121,13 +127,16 @@ class SectionedCommand(click.Command):
                 formatter.write_dl(rows[title])
 
 
-def with_settings(flags: _Flags) -> Decorator:
-    """Give a command these flags and `--config`, and hand it the result as `settings`."""
+def with_settings(flags: _Flags, *, of_projects: bool = False) -> Decorator:
+    """Give a command these flags and `--config`, and hand it the result as `settings`.
+
+    With `of_projects`, the `[tool.builder]` that goes with the command's `files` counts too.
+    """
     fields = {field.name: field for field in msgspec.structs.fields(Settings)}
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
-        def command(config: Path | None, **arguments: object) -> object:
+        def command(config: Path | None, **arguments: Any) -> object:
             source = click.get_current_context().get_parameter_source
             values = {name: arguments.pop(name) for name in flags}
             given = {k: v for k, v in values.items() if source(k) is ParameterSource.COMMANDLINE}
@@ -137,7 +146,8 @@ def with_settings(flags: _Flags) -> Decorator:
                 _warn_of_variables()
             given = meta["settings"] = meta.get("settings", {}) | given
             config = meta["config"] = config or meta.get("config")
-            return function(settings=Settings.load(given, config), **arguments)
+            project = _project_of(arguments["files"]) if of_projects else None
+            return function(settings=Settings.load(given, config, project), **arguments)
 
         click.option(
             "--config", type=PATH, metavar="FILE", help="Read settings from this TOML file."
@@ -169,6 +179,19 @@ def _completion(name: str, metavar: str) -> Callable[..., Any] | None:
     if name == "target":
         return complete_target
     return PATH.shell_complete if metavar.startswith(("FILE", "DIR")) else None
+
+
+def _project_of(files: Iterable[Path]) -> Path | None:
+    """Find the pyproject.toml with a [tool.builder] that was named, or is beside a named lock."""
+    toml = (path for path in files if path.suffix.lower() in (".toml", ".lock"))
+    beside = {
+        os.path.realpath(path): path for path in (p.with_name("pyproject.toml") for p in toml)
+    }
+    found = [path for path in beside.values() if os.path.isfile(path) and project_table(path)]
+    if len(found) > 1:
+        message = f"Both {found[0]} and {found[1]} have a [tool.builder] table."
+        raise UsageError(message, hint="Give each project a run of its own.")
+    return found[0] if found else None
 
 
 def _warn_of_variables() -> None:

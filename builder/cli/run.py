@@ -1,8 +1,8 @@
 import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import click
@@ -11,10 +11,11 @@ from builder.cli import options
 from builder.cli.outcome import show_result, worst
 from builder.cli.progress import Display, quiet_option, verbose_option
 from builder.cli.report import say, show_error
-from builder.cli.summary import show_wheelhouse
+from builder.cli.summary import show_dry_run, show_test, show_wheelhouse
 from builder.errors import BuildFailure, UsageError
 from builder.events import Emit
 from builder.pipeline.outputs import Result
+from builder.records.model import Record
 from builder.settings import Settings
 from builder.wheelhouse.api import fill
 from builder.wheelhouse.model import Wheelhouse
@@ -37,13 +38,15 @@ _SPLIT_SPEC = re.compile(
     help="Also take what this requirements file, pyproject.toml or lock file lists.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print each record as its build ends.")
+@click.option("--dry-run", is_flag=True, help="Show what would be taken, reused or built.")
 @verbose_option
 @quiet_option
-@options.with_settings(options.WHEELHOUSE | options.EVERYTHING)
+@options.with_settings(options.WHEELHOUSE | options.EVERYTHING, of_projects=True)
 def command(
     specs: tuple[str, ...],
     files: tuple[Path, ...],
     as_json: bool,
+    dry_run: bool,
     verbose: int,
     quiet: int,
     settings: Settings,
@@ -54,6 +57,7 @@ def command(
     Examples:
       builder run markupsafe==3.0.2 --target bookworm-aarch64 -w wheels
       builder run -r requirements.txt --deps
+      builder run -r uv.lock --deps --test-command 'python -m app --help'
     """
     if not (specs or files):
         raise UsageError(
@@ -66,7 +70,8 @@ def command(
     for request in requests:
         prefix = f"[{request.target.name}] " if len(requests) > 1 else ""
         with Display(verbose=verbose, quiet=quiet) as display:
-            statuses.append(_Console(request, display, prefix, as_json).fill())
+            console = _Console(request, display, prefix, as_json)
+            statuses.append(console.run(dry=dry_run))
     return worst(statuses)
 
 
@@ -88,21 +93,44 @@ class _Console:
     display: Display
     prefix: str
     as_json: bool
+    untested: list[Result] = field(default_factory=list)
+    """Results whose records wait for the outcome of the test command."""
 
     @property
     def is_single(self) -> bool:
-        return len(self.request.entries) <= 1 and not self.request.settings.deps
+        settings = self.request.settings
+        return len(self.request.entries) <= 1 and not (settings.deps or settings.with_debs)
 
-    def fill(self) -> int:
+    def run(self, *, dry: bool) -> int:
         if not (self.request.entries or self.request.skipped):
             self.note("No requirements are listed.")
+        for note in self.request.notes():
+            self.note(note)
         try:
-            house = fill(self.request, self)
+            return self._dry_run() if dry else self._fill()
         except BuildFailure as failure:
+            self._show_tested({})
             return show_error(failure)
+
+    def _dry_run(self) -> int:
+        from builder.wheelhouse.dry_run import dry_run
+
+        with self.watch("dry run") as emit:
+            steps = dry_run(self.request, emit)
         self.display.close()
+        show_dry_run(self.request.target.name, steps, as_json=self.as_json)
+        return worst([step.failure.exit_status for step in steps if step.failure])
+
+    def _fill(self) -> int:
+        house = fill(self.request, self)
+        self.display.close()
+        self._show_tested({m.record_file: m.record for m in house.members})
         if not (self.is_single or self.display.quiet):
             show_wheelhouse(house, err=self.as_json)
+        if house.test:
+            show_test(house.test, quiet=self.display.quiet, err=self.as_json)
+        elif self.request.settings.test_command:
+            self.note("The test command was not run, since not every wheel is there.")
         if house.failed and self.request.settings.deps:
             self.note("No lock was written. Mend what failed and run again: the rest is kept.")
         return self._status(house)
@@ -111,6 +139,16 @@ class _Console:
         return self.display.watch(self.prefix + label, among_others=not self.is_single)
 
     def finished(self, result: Result) -> None:
+        if result.wheel and self.as_json and self.request.settings.test_command:
+            self.untested.append(result)
+        else:
+            self._show(result)
+
+    def _show_tested(self, records: Mapping[Path | None, Record | None]) -> None:
+        for result in self.untested:
+            self._show(replace(result, record=records.get(result.record_file) or result.record))
+
+    def _show(self, result: Result) -> None:
         quiet = self.display.quiet
         show_result(result, as_json=self.as_json, quiet=quiet, with_apt=self.is_single)
 
@@ -121,6 +159,8 @@ class _Console:
     def _status(self, house: Wheelhouse) -> int:
         failures = (member.record and member.record.failure for member in house.members)
         statuses = [failure.exit_status for failure in failures if failure]
+        if house.test and house.test.failure:
+            statuses.append(house.test.failure.exit_status)
         if self.request.settings.strict and house.doubts:
             say("The wheelhouse has warnings, and --strict is on.", label="error:", colour="red")
             statuses.append(1)

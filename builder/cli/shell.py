@@ -1,34 +1,52 @@
+from pathlib import Path
+
 import click
 
 from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say, show_problem
+from builder.errors import UsageError
 from builder.pipeline.context import open_context
 from builder.pipeline.history import LastFailure
 from builder.pipeline.shell import open_shell
 from builder.resolve.spec import parse_spec
 from builder.settings import Settings
+from builder.wheelhouse.shell import is_wheel_folder, open_wheelhouse_shell
 
 
 @click.command(cls=options.SectionedCommand)
-@click.argument("spec", shell_complete=options.PATH.shell_complete)
+@click.argument("spec", metavar="SPEC|FOLDER", shell_complete=options.PATH.shell_complete)
+@click.argument("words", metavar="[-- COMMAND]", nargs=-1)
 @options.with_settings(options.EVERYTHING)
-def command(spec: str, settings: Settings) -> int:
-    """Open a shell in a build's sandbox, with the source and build requirements in place.
+def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
+    """Open a shell, or run one command, in the target. Nothing that you do there is kept.
 
-    Nothing that you do there is kept.
+    For a SPEC, that is in its build's sandbox, with the source and build requirements in place.
+    For a FOLDER of wheels, it is in a system like the board's, with those wheels installed.
 
     \b
-    Example:
+    Examples:
       builder shell pillow==11.0.0 --apt libwebp-dev
+      builder shell wheelhouse -- python -c 'import PIL'
     """
-    with Display() as display, open_context(settings) as ctx, display.watch(spec) as emit:
+    for path in settings.constraint:
+        if not path.exists():
+            raise UsageError(
+                f"-c names a constraints file, and there is no file {str(path)!r:.200}.",
+                hint="To run a command, write it last: builder shell SPEC -- COMMAND",
+            )
+    with Display(quiet=bool(words)) as display, display.watch(spec) as emit:
 
-        def greet(build: str, failure: LastFailure | None) -> None:
+        def greet(build: str | None, failure: LastFailure | None) -> None:
             display.close()
+            if words or not build:
+                return
             if failure:
                 where = f" in {failure.hook}" if failure.hook else ""
                 show_problem(f"The last build failed{where}:", failure.message, failure.lines, "")
             say(build, label="The command that failed:" if failure else "To build the wheel:")
 
-        return open_shell(ctx, parse_spec(spec), emit, greet)
+        if is_wheel_folder(Path(spec), settings):
+            return open_wheelhouse_shell(Path(spec), words, settings, emit, greet)
+        with open_context(settings) as ctx:
+            return open_shell(ctx, parse_spec(spec), words, emit, greet)

@@ -70,7 +70,8 @@ class Backend:
         self._sandbox = sandbox
         self._calls = 0
         self._last_hook = ""
-        project = build_folder / "src"
+        self.folder = os.path.normpath(f"{SOURCE}/{recipe.subdirectory or ''}")
+        project = project_folder(build_folder / "src", recipe)
         try:
             _check_pyproject(project)
             self._builder = ProjectBuilder(project, "python", self._run)
@@ -124,7 +125,7 @@ class Backend:
         return os.path.basename(path)  # pip accepts a full path, though PEP 517 wants a name.
 
     def build_call(self) -> str:
-        """Return Python code that builds the wheel by hand, from SOURCE."""
+        """Return Python code that builds the wheel by hand, from `folder`."""
         module = self._backend.partition(":")[0]
         path = f"import sys; sys.path[:0] = {json.dumps(self._backend_path)}; "
         arguments = ", ".join(map(json.dumps, filter(None, (DIST, self._config_settings))))
@@ -176,7 +177,7 @@ class Backend:
         files = {f"{BUILD}/{control}/input.json": request}
         # Temporary names, and so the bytes of released records, follow from the script's argv.
         argv = [PYTHON, f"{GUEST_CODE}/launch.py", _SCRIPT, hook, f"{BUILD}/{control}"]
-        command = Command(argv, SOURCE, environment, files)
+        command = Command(argv, self.folder, environment, files)
         if status := self._sandbox.run(command, self._output.add):
             raise subprocess.CalledProcessError(status, hook)
         reply = f"{control}/output.json"
@@ -197,6 +198,16 @@ class Backend:
             for spelling in (str(folder), json.dumps(str(folder))[1:-1]):
                 text = text.replace(spelling, BUILD)
         return text
+
+
+def project_folder(source: Path, recipe: Recipe) -> Path:
+    """Return the folder of an unpacked source that has the project."""
+    project = source / (recipe.subdirectory or "")
+    inside = Path(os.path.realpath(project)).is_relative_to(os.path.realpath(source))
+    if not (inside and os.path.isdir(project)):
+        message = f"The source has no folder {recipe.subdirectory!r:.200}."
+        raise BuildFailure(Cause.BAD_SDIST, message, hint="Check the subdirectory.")
+    return project
 
 
 def parse_requirements(texts: set[str], cause: Cause) -> list[Requirement]:

@@ -11,7 +11,7 @@ import msgspec
 from packaging.requirements import Requirement
 
 from builder import events
-from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend
+from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend, project_folder
 from builder.environment.deps import BuildDeps
 from builder.environment.fallback import TwinSandbox
 from builder.environment.output import HookOutput
@@ -90,7 +90,8 @@ class BuildEnvironment:
             for name in ("metadata", "dist"):
                 make_folder(self.folder / "build" / name)
             newest = unpack(sdist.archive, sdist.source.filename, source, self._settings)
-            if recipe.rust is None and uses_rust(source, recipe.build_requires):
+            project = project_folder(source, recipe)
+            if recipe.rust is None and uses_rust(project, recipe.build_requires):
                 return Needs(Recipe(rust=True))
             self.variables = self.plan.variables_at(newest)
             self._place_downloads()

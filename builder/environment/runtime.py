@@ -7,13 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.environment.venv import PinnedWheel, Venv
-from builder.events import ignore
-from builder.sandbox.guest_view import guest_view
+from builder.events import Emit, ignore
+from builder.sandbox.guest_view import ENVIRONMENT, guest_view
 from builder.sandbox.protocol import Mount, Sandbox
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
+from builder.targets.apt import ESSENTIAL
+from builder.targets.configure import VENV
+from builder.targets.prepared import Preparer
 from builder.targets.roots import Root, Roots
+
+ACTIVATED = {"PATH": f"{VENV}/bin:{ENVIRONMENT['PATH']}", "VIRTUAL_ENV": VENV}
+"""The variables under which a command finds the installed wheels and their scripts."""
 
 
 @dataclass(frozen=True)
@@ -37,3 +43,11 @@ class RuntimeEnvironment:
             spec = guest_view(self.root.path, self.root.platform, folder, mounts=mounts)
             with open_sandbox(self.roots.engine, spec, limits, cancel=cancel) as sandbox:
                 yield sandbox
+
+
+def board_environment(
+    preparer: Preparer, packages: Sequence[str], settings: Settings, emit: Emit
+) -> RuntimeEnvironment:
+    """Prepare a root for the user's own commands: it also has the tools that every Debian has."""
+    root = preparer.runtime_root([ESSENTIAL, *packages], emit)
+    return RuntimeEnvironment(root, preparer.roots, settings)

@@ -30,6 +30,8 @@ class Candidate:
     """Present, though maybe empty, if the index offers a `.metadata` file."""
     optional: bool = field(default=False, compare=False)
     """Whether it is on the index that a build can do without."""
+    subdirectory: str | None = None
+    """Where the project is in an archive at a direct URL."""
     version_known: bool = True
     """False for a direct URL to an archive that states no version. `version` is then 0."""
 

@@ -33,7 +33,7 @@ from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Location, Locations
 from builder.index.locked import LockedFiles, choose_search
-from builder.index.repositories import is_repository, parse_repository
+from builder.index.repositories import is_repository, parse_repository, subdirectory_in
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
 from builder.platforms import Platform
@@ -171,13 +171,15 @@ class Finder:
         try:
             if "/" in link.filename or link.filename[0] == "." or not link.filename.isprintable():
                 raise Skip("invalid filename")
-            if "subdirectory=" in url.partition("#")[2]:
-                raise Skip("#subdirectory is not supported; unpack it and name the folder")
+            subdirectory = subdirectory_in(url.partition("#")[2])
             if link.is_wheel:
                 LinkChecker(project, self.platform, wheels=True, sdists=False).check(link)
-        except Skip as skip:
+        except (Skip, ValueError) as skip:
             message = f"Cannot use {project} @ {shown(url)}: {printable(str(skip))}."
             raise BuildFailure(Cause.NOT_FOUND, message) from None
+        if subdirectory:  # The archive's name and PKG-INFO may be another project's.
+            candidate = self._candidate(project, link, Version("0"), None)
+            return replace(candidate, subdirectory=subdirectory, version_known=False)
         if version := link.version(project):
             return self._candidate(project, link, version, None)
         from builder.index.metadata import metadata_of_sdist

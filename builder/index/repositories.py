@@ -47,11 +47,16 @@ def parse_repository(url: str) -> Repository:
         raise ValueError("its address is not valid")
     if revision is not None and not _REVISION.fullmatch(revision := unquote(revision)):
         raise ValueError("what follows its @ is not a branch, a tag or a commit")
+    return Repository(f"{scheme.lower()}://{authority}{path}", revision, subdirectory_in(fragment))
+
+
+def subdirectory_in(fragment: str | None) -> str | None:
+    """Read `subdirectory=PATH` from a URL's fragment. Raises ValueError if it leads outside."""
     options = parse_qs((fragment or "").replace("+", "%2B"))
     parts = [p for p in options.get("subdirectory", [""])[0].split("/") if p not in ("", ".")]
     if ".." in parts or not "".join(parts).isprintable():
-        raise ValueError("its subdirectory is not inside the repository")
-    return Repository(f"{scheme.lower()}://{authority}{path}", revision, "/".join(parts) or None)
+        raise ValueError("its subdirectory is not inside the repository or archive")
+    return "/".join(parts) or None
 
 
 def is_private(url: str) -> bool:

@@ -8,13 +8,14 @@ from packaging.version import Version
 from builder import events
 from builder.cache.store import digest
 from builder.environment import fallback
-from builder.environment.backend import SOURCE, HookError
+from builder.environment.backend import HookError
 from builder.environment.build import BuildEnvironment
 from builder.environment.deps import BuildDeps
 from builder.environment.fallback import Emulated, NeedsEmulation
 from builder.environment.plan import BuildPlan, Needs
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
+from builder.pipeline import manylinux
 from builder.pipeline.context import BuildContext
 from builder.pipeline.identity import check_identity
 from builder.pipeline.postprocess import canonicalize_wheel
@@ -103,11 +104,16 @@ def _run_hooks(
                     return replace(attempt, needs=needs)
                 if dist_info := backend.prepare_metadata_for_build_wheel(name):
                     name, version = check_identity(backend.read_metadata(dist_info), plan)
-                    emit(events.SourceIdentified(SOURCE, str(version), sdist.shown))
+                    emit(events.SourceIdentified(backend.folder, str(version), sdist.shown))
             filename = backend.build_wheel(name, dist_info)
             env.stop()  # Nothing may change what the host now reads.
             with events.phase(emit, Phase.FINISH, name):
                 name, version, wheel = canonicalize_wheel(env, filename, ctx.cache, ctx.settings)
+                if plan.recipe.manylinux and (wanted := manylinux.tools_for(wheel, ctx, emit)):
+                    if isinstance(tools := deps(wanted, [], "manylinux"), Needs):
+                        return replace(attempt, needs=tools)
+                    env.installed += tools
+                    wheel = manylinux.carry_libraries(wheel, tools, env, ctx, emit)
             attempt = replace(attempt, wheel=wheel)
         except HookError as error:
             attempt = replace(attempt, failed_hook=error.hook, findings=_diagnose(error, env))

@@ -7,9 +7,11 @@ from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, Warned
 from builder.index.fetcher import Fetcher
+from builder.index.repositories import is_repository, parse_repository
 from builder.records.model import Record
 from builder.records.storage import with_nested
 from builder.settings import Settings
+from builder.sources.git import fetch_commit
 from builder.targets.debs import Debs
 from builder.util.files import sha256_of
 
@@ -21,6 +23,7 @@ class PinnedFiles:
         """`beside` is the record's folder. It and each --find-links folder may hold inputs."""
         self._cache = cache
         self._fetcher = fetcher
+        self._settings = settings
         self._debs = Debs(cache, fetcher, settings)
         self._folders: Sequence[Path] = [beside, *map(Path, settings.find_links)]
 
@@ -38,7 +41,14 @@ class PinnedFiles:
         reason = "It came from a local file, which is neither in the cache nor beside the record."
         if url:
             try:
-                return self._fetcher.download(url, sha256=sha256)
+                if not is_repository(url):
+                    return self._fetcher.download(url, sha256=sha256)
+                fetch_commit(parse_repository(url), self._fetcher, self._settings)
+                if path := self._cache.file(sha256):
+                    return path
+                reason = "Its commit packs to other bytes now, as when a tag has been added."
+            except ValueError as error:
+                reason = f"Its URL cannot be used: {error}."
             except BuildFailure as failure:
                 if failure.cause not in _GONE:
                     raise

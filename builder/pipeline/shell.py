@@ -1,11 +1,11 @@
 """A shell in the sandbox of a build, as the build would find it."""
 
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from builder.environment.backend import SOURCE, HookError
+from builder.environment.backend import HookError
 from builder.events import Emit
 from builder.pipeline.attempt import open_build_environment
 from builder.pipeline.context import BuildContext
@@ -18,14 +18,14 @@ from builder.sandbox.terminal import attach
 from builder.sources.fetch import fetch_source
 from builder.sources.sdist import Spec
 
+Greet = Callable[[str | None, LastFailure | None], None]
+"""Called last, with the command that builds the wheel and how the last build failed, if any."""
+
 
 def open_shell(
-    ctx: BuildContext, spec: Spec, emit: Emit, greet: Callable[[str, LastFailure | None], None]
+    ctx: BuildContext, spec: Spec, command: Sequence[str], emit: Emit, greet: Greet
 ) -> int:
-    """Prepare a build up to its hooks, run a shell there, and return the shell's status.
-
-    `greet` is given the command that builds the wheel, and how the last build failed.
-    """
+    """Prepare a build up to its hooks, run `command` or else a shell, and return its status."""
     with open_tracker(ctx, emit) as tracker:
         sdist = fetch_source(spec, ctx.finder, ctx.cache, ctx.settings, emit)
         recipe = load_recipe(sdist, ctx.settings, ctx.target.name, top_level=True)
@@ -51,5 +51,18 @@ def open_shell(
                 env.stop()
                 greet(shlex.join(["python", "-c", backend.build_call()]), failure)
                 variables = {**env.spec.environment, "PS1": f"{sdist.name}:\\w$ "}
-                argv = ["sh", "-c", f"cd {SOURCE} && exec bash --norc"]
+                argv = shell_argv(backend.folder, command)
                 return attach(ctx.preparer.engine, replace(env.spec, environment=variables), argv)
+
+
+def shell_argv(folder: str, command: Sequence[str]) -> list[str]:
+    """Return what runs `command` in `folder`. A lone word is a line for the shell, as in ssh."""
+    words = ["bash", "-c", *command] if len(command) == 1 else command or ["bash", "--norc"]
+    # Not exec: as process 1, a command would ignore Ctrl-C and every other signal.
+    return [
+        "sh",
+        "-c",
+        'cd "$0" && "$@"; exit' if command else 'cd "$0" && exec "$@"',
+        folder,
+        *words,
+    ]

@@ -52,7 +52,7 @@ def recipe_for(settings: Settings, name: str, version: Version | None, target: s
 
 
 def recipe_from_flags(settings: Settings) -> Recipe:
-    """Return what --apt and -C ask for."""
+    """Return what --apt, -C, --env and --manylinux ask for."""
     values: dict[str, list[str]] = {}
     for setting in settings.config_settings:
         key, equals, value = setting.partition("=")
@@ -61,7 +61,8 @@ def recipe_from_flags(settings: Settings) -> Recipe:
         values.setdefault(key, []).append(value)
     packages = [name for names in settings.apt for name in names.replace(",", " ").split()]
     config_settings = {key: both if both[1:] else both[0] for key, both in values.items()}
-    return convert({"apt": packages, "config_settings": config_settings}, Recipe, "--apt")
+    recipe = convert({"apt": packages, "config_settings": config_settings}, Recipe, "--apt")
+    return recipe | Recipe(environment=settings.variables, manylinux=settings.manylinux or None)
 
 
 def as_toml(name: str, version: str | None, recipe: Recipe) -> str:

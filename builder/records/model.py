@@ -16,7 +16,7 @@ from builder.records.recipe import PackageName, Recipe, Sha256
 SCHEMA = 1
 
 Filename = Annotated[str, Meta(pattern=r"^[^/\x00.][^/\x00]*\Z")]
-Stage = Literal["build", "backend"]
+Stage = Literal["build", "backend", "manylinux"]
 
 
 class Source(msgspec.Struct, frozen=True, kw_only=True):
@@ -26,6 +26,8 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     url: str | None
     sha256: Sha256
     uploaded: datetime | None = None
+    commit: str | None = None
+    """For a git repository, the commit that was packed."""
     ignored: tuple[str, ...] = ()
     """What a packed folder holds although git ignores it."""
 
@@ -38,6 +40,8 @@ class Wheel(msgspec.Struct, frozen=True, kw_only=True):
     """Other names under which the same bytes were written."""
     tags: tuple[Word, ...] = ()
     """What its WHEEL file lists in place of the backend's tags, where it was renamed."""
+    debian_packages: tuple[PackageName, ...] = ()
+    """Those whose libraries it carries. The record's own list has their versions."""
     members: dict[str, Sha256] = {}
 
 
@@ -48,7 +52,8 @@ class BuildRequirement(msgspec.Struct, frozen=True, kw_only=True):
     filename: Filename
     url: str | None
     stage: Stage = "build"
-    """`build` if it was there from the start, `backend` if the backend asked for it."""
+    """`build` if it was there from the start, `backend` if the backend asked for it,
+    `manylinux` if it only worked on the finished wheel."""
     record: "Record | None" = None
     """How it was built, where no published wheel fitted."""
 
@@ -100,6 +105,21 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
         return 1 if self.permanent else self.cause.exit_status
 
 
+class TestRun(msgspec.Struct, frozen=True, kw_only=True):
+    """What --test-command ran with the wheel installed. It is no input."""
+
+    command: str
+    requires: tuple[str, ...] = ()
+    """As --test-requires gave them."""
+    installed: tuple[str, ...] = ()
+    """Each distribution that was there, as `NAME==VERSION`."""
+    apt: tuple[str, ...] = ()
+    status: int
+    """The command's exit status, or 1 if it passed a limit or could not be started."""
+    lines: tuple[str, ...] = ()
+    """The end of its output."""
+
+
 class Host(msgspec.Struct, frozen=True, kw_only=True):
     """What ran the build. None of it is an input, but see `Record.host_speed_rust`."""
 
@@ -136,6 +156,7 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     peak_memory: int = 0
     """The most resident bytes that the sandbox's processes were seen to hold together."""
     wheel: Wheel | None = None
+    test: TestRun | None = None
 
     inputs_digest: Sha256 | None = None
     source: Source | None = None

@@ -44,6 +44,10 @@ class Recipe(
     link_flags: tuple[Flag, ...] = ()
     patches: tuple[Patch, ...] = ()
     downloads: tuple[Download, ...] = ()
+    subdirectory: Annotated[str, Meta(pattern=r"^[^\x00/][^\x00]*\Z")] | None = None
+    """Where the project is, in a source that holds more."""
+    manylinux: bool | None = None
+    """Whether auditwheel is to put the wheel's libraries inside it."""
     jobs: Annotated[int, Meta(ge=1)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     memory: Annotated[int, Meta(gt=0)] | None = None

@@ -12,6 +12,7 @@ from builder.events import Emit, Phase
 from builder.index.candidate import Candidate
 from builder.index.fetcher import check_allowed
 from builder.index.finder import Finder
+from builder.index.repositories import is_repository, parse_repository
 from builder.index.urls import is_local, path_of
 from builder.records.model import Source
 from builder.records.recipe import Recipe
@@ -60,7 +61,31 @@ def _folder_of(requirement: Requirement) -> Path | None:
     return path_of(url) if is_local(url) and path_of(url).is_dir() else None
 
 
+def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
+    from builder.sources.git import fetch_commit
+
+    name, repository = candidate.name, parse_repository(candidate.url)
+    with events.phase(emit, Phase.FETCH, name):
+        emit(events.Collecting(f"{name} @ {repository}"))
+        checkout = fetch_commit(repository, finder.fetcher, finder.settings)
+    if checkout.lfs_files:
+        message = f"Git LFS is not used, so these are only pointers: {listed(checkout.lfs_files)}."
+        emit(events.Warned("git-lfs", message))
+    pinned = str(replace(repository, revision=checkout.commit))
+    source = Source(
+        filename=f"{name}-{checkout.commit:.12}.tar",
+        url=None if is_local(repository.url) else pinned,
+        sha256=checkout.sha256,
+        commit=checkout.commit,
+    )
+    archive = finder.fetcher.cache.path_of(checkout.sha256)
+    needs = Recipe(apt=("git",) * checkout.has_history, subdirectory=repository.subdirectory)
+    return Sdist(name, None, source, archive, f"{name} from {pinned}", promised=True, needs=needs)
+
+
 def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -> Sdist:
+    if is_repository(candidate.url):
+        return _from_repository(candidate, finder, emit)
     with events.phase(emit, Phase.FETCH, candidate.name):
         emit(events.Collecting(wanted))
         archive = finder.fetcher.download(candidate.url, hashes=candidate.hashes, emit=emit)
@@ -72,7 +97,8 @@ def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -
     )
     version = candidate.version if candidate.version_known else None
     shown = f"{wanted} from {candidate.url}"
-    return Sdist(candidate.name, version, source, archive, shown, promised=True)
+    needs = Recipe(subdirectory=candidate.subdirectory)
+    return Sdist(candidate.name, version, source, archive, shown, promised=True, needs=needs)
 
 
 def _from_file(path: Path, cache: Cache) -> Sdist:

@@ -27,18 +27,18 @@ _LEFTOVER = re.compile(
 )
 _GIT_CONFIG = re.compile(r"(.*/)?\.git/(modules/.+/)?config")
 _GIT_SECRET = re.compile(r"(?i)\s*(extraheader|helper|\w*(password|token))\s*=")
-_ASKS_GIT = re.compile(r"setuptools.scm|hatch.vcs|versioneer|versioningit|\bpbr\b|\"scm\"|dunamai")
+ASKS_GIT = re.compile(r"setuptools.scm|hatch.vcs|versioneer|versioningit|\bpbr\b|\"scm\"|dunamai")
 _NAME_IN = {
     "setup.py": r"""\bsetup\([^()]{0,2000}?\bname ?= ?["']([\w.-]+)["']""",
     "setup.cfg": r"(?m)^\[metadata\][^\[]{0,2000}?^name ?= ?([\w.-]+)",
 }
-_PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
+PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 
 
 def reads_git(folder: Path) -> bool:
     """Whether the project takes its version from a git repository that it has."""
-    files = [folder / name for name in _PROJECT_FILES if (folder / name).is_file()]
-    return (folder / ".git").is_dir() and any(_ASKS_GIT.search(read_text(f)) for f in files)
+    files = [folder / name for name in PROJECT_FILES if (folder / name).is_file()]
+    return (folder / ".git").is_dir() and any(ASKS_GIT.search(read_text(f)) for f in files)
 
 
 @dataclass
@@ -53,8 +53,13 @@ class Packed:
 
 def pack(folder: Path, archive: Path, left_out: Collection[Path]) -> Packed:
     """Pack a project into a tar whose bytes follow from its files' names and contents alone."""
-    if not any((folder / name).is_file() for name in _PROJECT_FILES[:2]):
+    if not any((folder / name).is_file() for name in PROJECT_FILES[:2]):
         raise UsageError(f"{folder} is not a Python project: it has no pyproject.toml or setup.py.")
+    return pack_any(folder, archive, left_out)
+
+
+def pack_any(folder: Path, archive: Path, left_out: Collection[Path]) -> Packed:
+    """Pack a folder as `pack` does, whether or not it is a project."""
     git, packed = GitFiles(archive.parent), Packed()
     git.add(folder)
     skipped = {*left_out, *([] if reads_git(folder) else [folder / ".git"])}

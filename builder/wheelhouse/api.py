@@ -1,10 +1,13 @@
-"""From a request to a filled wheel folder."""
+"""From a request to a filled wheel folder.
+
+Each step is imported only when it is needed, since that takes longer than a repeated request does.
+"""
 
 from builder.pipeline.context import BuildContext, open_context
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.folder import no_stale_lock
 from builder.wheelhouse.model import Observer, Wheelhouse
-from builder.wheelhouse.request import Request, label_of
+from builder.wheelhouse.request import Request
 
 
 def fill(request: Request, observer: Observer) -> Wheelhouse:
@@ -13,32 +16,42 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
     A package that fails is a member too, and does not stop the others.
     """
     settings = request.settings
-    for note in request.notes():
-        observer.note(note)
     with (
         open_context(settings) as ctx,
         no_stale_lock(settings.wheel_dir, renewing=settings.deps, inputs=request.files),
     ):
-        if not settings.deps:
-            return _build_named(request, ctx, observer)
-        # Imported only now: they take longer than a repeated request does.
-        from builder.wheelhouse.assembly import assemble
-        from builder.wheelhouse.lockfile import write_lock, write_pins
+        if settings.deps:
+            from builder.wheelhouse.assembly import assemble
 
-        house = assemble(request, ctx, observer)
+            house = assemble(request, ctx, observer)
+        else:
+            house = _build_named(request, ctx, observer)
         if not house.failed:
-            house.lock, house.pins = write_lock(house), write_pins(house)
+            _finish(house, request, ctx, observer)
         return house
 
 
 def _build_named(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
-    wanted = [
-        Build(entry.spec, label_of(entry), request.hashes_of(entry), entry.files, entry.name)
-        for entry in request.distinct_entries()
-    ]
+    wanted = [Build.of(entry, request) for entry in request.distinct_entries()]
     with Builds(ctx, observer, live_log=len(wanted) == 1) as builds:
         for build in wanted:
             builds.add(build)
         while builds.busy:
             builds.advance()
     return Wheelhouse(ctx.target, ctx.settings.wheel_dir, [build.member() for build in wanted])
+
+
+def _finish(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> None:
+    if ctx.settings.with_debs:
+        from builder.wheelhouse.debs import write_debs
+
+        with observer.watch("wheelhouse") as emit:
+            house.debs = write_debs(house, ctx, emit)
+    if ctx.settings.test_command:
+        from builder.wheelhouse.testing import run_test
+
+        house.test = run_test(house, request, ctx, observer)
+    if ctx.settings.deps:
+        from builder.wheelhouse.lockfile import write_lock, write_pins
+
+        house.lock, house.pins = write_lock(house), write_pins(house)

@@ -22,10 +22,12 @@ from builder.pipeline.build import build_spec
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, open_log, write_outputs, writing_output
 from builder.records.journal import Journal
+from builder.resolve.entries import Entry
 from builder.settings import Settings
 from builder.sources.sdist import Spec, expected_identity
 from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.wheelhouse.model import Member, Observer
+from builder.wheelhouse.request import Request, label_of
 
 # Sandboxes end well within this. A thread that waits for a silent server is left behind.
 _GRACE = 2.0
@@ -51,6 +53,13 @@ class Build:
     had_company: bool = False
     alone: bool = False
     cancel: threading.Event = field(default_factory=threading.Event)
+
+    @classmethod
+    def of(cls, entry: Entry, request: Request) -> "Build":
+        return cls(entry.spec, label_of(entry), request.hashes_of(entry), entry.files, entry.name)
+
+    def own_settings(self, settings: Settings) -> Settings:
+        return settings if self.top_level else settings.replace(rebuild=False, config_settings=())
 
     def member(self) -> Member:
         assert self.result
@@ -185,9 +194,7 @@ class Builds:
         )
 
     def _work(self, build: Build) -> None:
-        settings = self._ctx.settings.replace(jobs=build.cores)
-        if not build.top_level:
-            settings = settings.replace(rebuild=False, config_settings=())
+        settings = build.own_settings(self._ctx.settings).replace(jobs=build.cores)
         if not self._live_log:
             settings = settings.replace(log=None)
         outcome: Result | BaseException

@@ -18,13 +18,17 @@ from builder.wheelhouse.request import kernels_of
 def write_lock(house: Wheelhouse) -> Path:
     platform = house.target.platform
     machines = " ".join(each.machine for each in kernels_of(platform))
+    ours: dict[str, object] = {"target": house.target.name, "apt": house.apt_dependencies}
+    if house.test:
+        run = house.test.run
+        ours["test"] = {"command": run.command, "requires": run.requires, "status": run.status}
     lock = Pylock(
         lock_version=Version("1.0"),
         environments=[Marker(f'sys_platform == "linux" and platform_machine in "{machines}"')],
         requires_python=SpecifierSet(f"=={platform.python_series}.*"),
         created_by="builder",
         packages=list(map(_package, house.members)),
-        tool={"builder": {"target": house.target.name, "apt": house.apt_dependencies}},
+        tool={"builder": ours},
     )
     return _write(house, LOCK, tomli_w.dumps(lock.to_dict()))
 

@@ -7,10 +7,14 @@ from enum import StrEnum
 from pathlib import Path
 from typing import Protocol
 
+from builder.errors import BuildFailure
 from builder.events import Emit
 from builder.pipeline.outputs import Result
-from builder.records.model import BuildWarning, Record, Wheel
+from builder.records.model import BuildWarning, Record, TestRun, Wheel
 from builder.targets.definition import Target
+
+VENV_PACKAGE = "python3-venv"
+"""What a board needs to install any wheel."""
 
 
 class Observer(Protocol):
@@ -42,6 +46,7 @@ class Member:
     warnings: list[BuildWarning] = field(default_factory=list)
     record: Record | None = None
     """Nothing for a published wheel."""
+    record_file: Path | None = None
 
     @classmethod
     def of_build(cls, result: Result, *, reused: bool = False) -> "Member":
@@ -54,7 +59,17 @@ class Member:
             apt_dependencies=record.apt_dependencies,
             warnings=list(record.warnings),
             record=record,
+            record_file=result.record_file,
         )
+
+
+@dataclass(frozen=True)
+class Tested:
+    """How the test command went."""
+
+    run: TestRun
+    failure: BuildFailure | None
+    log: Path
 
 
 @dataclass
@@ -67,6 +82,9 @@ class Wheelhouse:
     lock: Path | None = None
     pins: Path | None = None
     """The lock as a requirements file. Both are written only for a whole run-time tree."""
+    debs: Path | None = None
+    """The `Packages` index of the folder that --with-debs fills."""
+    test: Tested | None = None
 
     def add(self, member: Member) -> None:
         insort(self.members, member, key=lambda each: each.name)

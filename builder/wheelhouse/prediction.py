@@ -20,6 +20,8 @@ from builder.index.metadata import (
 from builder.records.model import Record
 from builder.resolve.distributions import MOST_TRIAL_BUILDS
 
+UNKNOWN = "only a build tells what it requires"
+_PRESUMED = "presumed to require what its wheel for another platform does"
 _LARGEST_WORTH_FETCHING = 5 * 10**6
 
 
@@ -30,18 +32,21 @@ class MetadataPredictor:
         self._finder = finder
         self._cache = finder.fetcher.cache
         self._max_members = finder.settings.max_members
+        self.doubts: dict[str, str] = {}
+        """By an sdist's hash, why what it is presumed to require may be wrong."""
         self._known: dict[str, Metadata] = {}
         self._built: dict[str, list[Metadata]] = {}
 
     def presume(self, candidate: Candidate, sdist: Path) -> Metadata:
         """The best evidence there is. A build will confirm it."""
         if sdist.name not in self._known:
-            found = (
-                self._built_before(candidate.name, sdist.name)
-                or _declared(candidate, metadata_of_sdist(sdist, self._max_members))
-                or self._of_another_wheel(candidate)
-                or self._guess(candidate)
+            found = self._built_before(candidate.name, sdist.name) or _declared(
+                candidate, metadata_of_sdist(sdist, self._max_members)
             )
+            if not found:
+                other = self._of_another_wheel(candidate)
+                found = other or self._guess(candidate)
+                self.doubts[sdist.name] = _PRESUMED if other else UNKNOWN
             self._known.setdefault(sdist.name, found)
         return self._known[sdist.name]
 

@@ -15,13 +15,14 @@ from builder.index.links import Link
 from builder.index.pins import pinned_version
 from builder.index.urls import shown
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile, Selection, parse_entry
+from builder.recipes.files import recipe_from_flags
+from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.settings import Settings
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
 
-_COMMAND_LINE = "the command line"
+COMMAND_LINE = "the command line"
 _HASH_IN_URL = re.compile(r"[#&](sha256|sha384|sha512)=([0-9a-fA-F]+)")
 
 
@@ -41,6 +42,8 @@ class Request:
     """Those that were named with -r."""
     for_other_kernels: Mapping[str, Entry]
     """By project, what the files list only for a 64-bit kernel, say, under a 32-bit target."""
+
+    test_requires: Sequence[Entry]
 
     @property
     def locked(self) -> set[str]:
@@ -96,13 +99,14 @@ class Request:
 
 def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Settings) -> list[Request]:
     """A request for each of `settings.target`. Any slip is found here, before work starts."""
-    named = RequirementsFile(Path(), [parse_entry(text, Path(), _COMMAND_LINE) for text in specs])
+    named = RequirementsFile(Path(), [parse_entry(text, Path(), COMMAND_LINE) for text in specs])
     chosen = Selection.of(*(_names(each) for each in (settings.extra, settings.group)))
     files = [named, *(read_requirements(path, chosen) for path in paths)]
     _check_offered(chosen, files)
     for file in files:
         file.with_dependencies = settings.deps
     read_constraints(settings.constraint)  # refuses what cannot be a constraint
+    recipe_from_flags(settings)  # refuses a flag of the wrong form
     limits = [read_requirements(path) for path in settings.constraint]
     targets: dict[str, tuple[str, Target]] = {}
     for name in settings.target:
@@ -124,6 +128,13 @@ def kernels_of(platform: Platform) -> list[Platform]:
     newer = ["armv7l", "armv8l", "aarch64"] if platform.machine.startswith("armv") else []
     machines = dict.fromkeys([platform.machine, *newer])
     return [msgspec.structs.replace(platform, machine=machine) for machine in machines]
+
+
+def _test_requires(settings: Settings) -> list[Entry]:
+    if settings.test_requires and not settings.test_command:
+        raise UsageError("--test-requires needs a --test-command.")
+    with located("--test-requires"):
+        return [parse_entry(text, Path(), "--test-requires") for text in settings.test_requires]
 
 
 def _names(values: Iterable[str]) -> list[str]:
@@ -183,6 +194,7 @@ def _request(
         hashes=RequirementsFile(Path(), entries, included + limiting).hashes(platform),
         files=[file.path for file in files[1:]],
         for_other_kernels=spare,
+        test_requires=[entry for entry in _test_requires(settings) if entry.applies(platform)],
     )
     for entry in entries:
         is_folder = isinstance(entry.spec, Path) and entry.spec.is_dir()

@@ -19,7 +19,7 @@ from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolver import Resolved
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request, label_of, project_of
+from builder.wheelhouse.request import Request, project_of
 from builder.wheelhouse.resolution import Resolution
 
 
@@ -32,10 +32,15 @@ class Tree:
     """Builds that had ended when it turned out that the tree does without them."""
 
 
-def held_wheel(ctx: BuildContext, name: str, version: str | None, wheel: Path) -> Resolved:
+def held_wheel(
+    ctx: BuildContext, name: str, version: str | None, wheel: Path, filename: str = ""
+) -> Resolved:
     """Describe a wheel that is at hand, for a resolution to keep."""
     candidate = Candidate(
-        name=name, version=Version(version or "0"), filename=wheel.name, url=url_of(wheel)
+        name=name,
+        version=Version(version or "0"),
+        filename=filename or wheel.name,
+        url=url_of(wheel),
     )
     return Resolved(candidate, ctx.cache.add_file(wheel))
 
@@ -55,7 +60,7 @@ class TreeResolver:
         self._emit = emit
         self._resolution = Resolution(request, ctx, check, self._build_at_once, emit)
         self._local = {
-            Build(entry.spec, label_of(entry), entry.hashes, project=entry.name): entry
+            Build.of(entry, request): entry
             for entry in request.distinct_entries()
             if isinstance(entry.spec, Path)
         }
@@ -120,12 +125,12 @@ class TreeResolver:
                 self._builds.withdraw(build)
 
     def _build_of(self, candidate: Candidate, size: int = 0) -> Build:
-        earlier = self._withdrawn.pop(candidate.url, None)
+        name, url = candidate.name, f"{candidate.url}#{candidate.subdirectory}"
+        earlier = self._withdrawn.pop(url, None)
         if earlier and earlier.result:
-            self._by_url[candidate.url] = earlier
-        elif candidate.url not in self._by_url:
-            name = candidate.name
-            build = self._by_url[candidate.url] = Build(
+            self._by_url[url] = earlier
+        elif url not in self._by_url:
+            build = self._by_url[url] = Build(
                 candidate,
                 f"{name}=={candidate.version}" if candidate.version_known else name,
                 self._request.hashes.get(name, ()),
@@ -133,7 +138,7 @@ class TreeResolver:
                 size=size,
             )
             self._builds.add(build)
-        return self._by_url[candidate.url]
+        return self._by_url[url]
 
     def _build_at_once(self, candidate: Candidate) -> Path:
         """Build a repository, or an archive at a URL, that tells its version only when built."""
@@ -141,7 +146,7 @@ class TreeResolver:
         while not build.result:
             self._advance()
         if failure := build.result.record.failure:
-            raise BuildFailure(failure.cause, failure.message)
+            raise BuildFailure(failure.cause, failure.message, permanent=failure.permanent)
         assert build.result.wheel
         return self._ctx.cache.add_file(build.result.wheel)
 

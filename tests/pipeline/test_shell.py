@@ -31,3 +31,11 @@ def test_on_a_terminal_the_guest_has_one_of_its_own(cli, publish):
         os.write(ours, b"test -t 0 && [[ $- == *m* ]] && exit 5; exit 1\n")
         assert process.wait(120) == 5
     os.close(ours)
+
+
+def test_one_command(cli, publish):
+    publish("brief")
+    ran = cli("shell", "brief==1.0", "--", "sh", "-c", "ls -d 'backend.py'; exit 4")
+    assert (ran.status, ran.stdout, ran.stderr) == (4, "backend.py\n", "")
+    mistaken = cli("shell", "brief==1.0", "-c", "ls -l")
+    assert (mistaken.status, "SPEC -- COMMAND" in mistaken.stderr) == (2, True)

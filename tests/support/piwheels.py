@@ -21,9 +21,9 @@ def add_compiled(piwheels, wheel, folder):
 
 
 if __name__ == "__main__":
-    import distlib.index
-
     from builder import cli, settings
+    from builder.index import locations
 
-    distlib.index.DEFAULT_INDEX, settings.PIWHEELS, *sys.argv = sys.argv[1:]
+    main_url, settings.PIWHEELS, *sys.argv = sys.argv[1:]
+    locations.default_index = lambda: main_url
     cli.main()

@@ -1,0 +1,190 @@
+"""Runs the user's test command in the target, with the wheels installed as on a board."""
+
+from collections import deque
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import msgspec
+from packaging.requirements import Requirement
+
+from builder.environment.runtime import ACTIVATED, board_environment
+from builder.errors import BuildFailure, Cause
+from builder.events import Emit, Noted, Output, Progress
+from builder.pipeline.context import BuildContext
+from builder.pipeline.outputs import Result, host_faults, writing_output
+from builder.records.model import TestRun
+from builder.records.storage import encode_record
+from builder.resolve.entries import Entry
+from builder.resolve.resolved import Resolved
+from builder.sandbox.protocol import Command, Mount, OnOutput
+from builder.sources.folder import pack_any
+from builder.sources.unpack import unpack
+from builder.targets.configure import BUILD, VENV
+from builder.util.files import atomic_copy, atomic_write
+from builder.util.text import listed, without_credentials
+from builder.util.trees import make_folder
+from builder.wheelhouse.assembly import Assembly
+from builder.wheelhouse.imports import pinned_wheels
+from builder.wheelhouse.model import Observer, Tested, Wheelhouse
+from builder.wheelhouse.request import COMMAND_LINE, Request, project_of
+from builder.wheelhouse.tree import held_wheel
+
+_KEPT_LINES = 200
+_PROJECT = "{project}"
+
+
+def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> Tested:
+    """Run the command, write its log, and add what was run to the record of each build."""
+    settings = ctx.settings
+    command, requires = settings.test_command or "", settings.test_requires
+    run = TestRun(
+        command=without_credentials(command),
+        requires=tuple(map(without_credentials, requires)),
+        status=1,
+    )
+    log, last = house.folder / f"test-{house.target.name}.log", deque[str](maxlen=_KEPT_LINES)
+    failure = None
+    with observer.watch("test") as emit, ctx.cache.scratch("test") as folder:
+        with (folder / "log").open("w", encoding="utf-8") as draft:
+
+            def listen(lines: tuple[str, ...]) -> None:
+                emit(Output(lines := tuple(map(without_credentials, lines))))
+                draft.writelines(f"{line}\n" for line in lines)
+                last.extend(line[:1000] for line in lines)
+
+            draft.write(f"$ {run.command}\n")
+            try:
+                with host_faults():
+                    whole = _with_requirements(house, request, ctx, _Quiet(observer), folder, emit)
+                    run = msgspec.structs.replace(
+                        run,
+                        installed=tuple(f"{m.name}=={m.version}" for m in whole.members),
+                        apt=tuple(whole.apt_dependencies),
+                    )
+                    if _PROJECT in command:
+                        _copy_project(house, request, ctx, make_folder(folder / "build"), emit)
+                    status = _run(command, whole, ctx, folder, listen, emit)
+                run = msgspec.structs.replace(run, status=status)
+                if status:
+                    message = f"`{run.command}` ended with status {status}."
+                    hint = f"To look around: builder shell {house.folder}"
+                    failure = BuildFailure(Cause.BUILD_ERROR, message, hint=hint, lines=list(last))
+            except BuildFailure as error:
+                failure = error
+                failure.message = error.message.replace("The build ", "The test ")
+                failure.lines = (*last, *error.lines)
+                listen((failure.message,))
+        run = msgspec.structs.replace(run, lines=tuple(last))
+        with writing_output():
+            atomic_copy(folder / "log", log)
+            _add_to_records(house, run)
+    return Tested(run, failure, log)
+
+
+@dataclass(frozen=True)
+class _Quiet:
+    """Shows the progress of builds that only the test needs, and keeps their results to itself."""
+
+    observer: Observer
+
+    def watch(self, label: str) -> AbstractContextManager[Emit]:
+        return self.observer.watch(label)
+
+    def finished(self, result: Result) -> None:
+        pass
+
+    def note(self, text: str) -> None:
+        self.observer.note(text)
+
+
+def _with_requirements(
+    house: Wheelhouse,
+    request: Request,
+    ctx: BuildContext,
+    observer: Observer,
+    folder: Path,
+    emit: Emit,
+) -> Wheelhouse:
+    """Return the wheelhouse with all else that the test needs, which stays out of its folder."""
+    extras = {project_of(entry): entry.extras for entry in request.distinct_entries()}
+    entries = list(request.test_requires)
+    held: dict[Resolved, Collection[str]] = {}
+    for member in house.members:
+        assert member.wheel
+        is_whole = ctx.settings.deps or member.name in request.locked
+        wheel = held_wheel(ctx, member.name, member.version, house.folder / member.wheel.filename)
+        held[wheel] = () if is_whole else extras.get(member.name, ())
+        entries.append(Entry(Requirement(member.name), "the wheelhouse", is_locked=is_whole))
+    settings = ctx.settings.replace(
+        wheel_dir=folder / "wheels",
+        log=None,
+        config_settings=(),
+        no_binary=(),
+        **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict"), False),
+    )
+    assembly = Assembly(replace(ctx, settings=settings), observer, emit)
+    assembly.gather(replace(request.with_entries(entries), settings=settings), held)
+    for member in assembly.house.failed:
+        failure = member.record and member.record.failure
+        assert failure
+        raise BuildFailure(
+            failure.cause,
+            f"The test needs {member.name}. {failure.message}",
+            hint=failure.hint,
+            lines=failure.lines,
+            permanent=failure.permanent,
+        )
+    return replace(house, members=[*house.members, *assembly.house.members])
+
+
+def _copy_project(
+    house: Wheelhouse, request: Request, ctx: BuildContext, build: Path, emit: Emit
+) -> None:
+    """Lay out what `{project}` stands for. The test may write there, so it is a copy."""
+    settings, project = ctx.settings, _project_folder(request.entries, request.files)
+    if not (project or request.files) and len(request.entries) == 1:
+        name = project_of(request.entries[0])
+        records = [m.record for m in house.members if m.name == name or not settings.deps]
+        source = records[0].source if records and records[0] else None
+        if source and (archive := ctx.cache.file(source.sha256)):
+            unpack(archive, source.filename, build / "project", settings)
+            return
+    ours = (settings.wheel_dir, settings.cache_dir, settings.log)
+    archive, project = build.with_name("project.tar"), (project or Path()).resolve()
+    packed = pack_any(project, archive, [each.resolve() for each in ours if each])
+    if packed.secrets:
+        emit(Noted(f"Left out of the test, as secrets that git ignores: {listed(packed.secrets)}."))
+    unpack(archive, project.name, build / "project", settings)
+
+
+def _project_folder(entries: Sequence[Entry], files: Sequence[Path]) -> Path | None:
+    """Find the folder that was named, or else that of a pyproject.toml or a lock file."""
+    named = (entry.spec for entry in entries if entry.origin == COMMAND_LINE)
+    folders = [spec for spec in named if isinstance(spec, Path) and spec.is_dir()]
+    folders += (file.parent for file in files if file.suffix.lower() in (".toml", ".lock"))
+    return folders[0] if folders else None
+
+
+def _run(
+    command: str, whole: Wheelhouse, ctx: BuildContext, folder: Path, listen: OnOutput, emit: Emit
+) -> int:
+    runtime = board_environment(ctx.preparer, whole.apt_dependencies, ctx.settings, emit)
+    emit(Progress("Installing the wheels in the target"))
+    runtime.install(pinned_wheels(whole, ctx), folder / "venv")
+    # An empty folder, so that the installed wheels are imported and not the source.
+    make_folder(folder / "build/test")
+    mounts = [Mount(folder / "venv", VENV), Mount(folder / "build", BUILD, writable=True)]
+    argv = ["sh", "-c", command.replace(_PROJECT, f"{BUILD}/project")]
+    emit(Progress("Running the test command"))
+    with runtime.open_sandbox(mounts, ctx.cancel) as sandbox:
+        return sandbox.run(Command(argv, f"{BUILD}/test", ACTIVATED), listen)
+
+
+def _add_to_records(house: Wheelhouse, run: TestRun) -> None:
+    for member in house.members:
+        if member.record and member.record_file:
+            member.record = msgspec.structs.replace(member.record, test=run)
+            with atomic_write(member.record_file) as file:
+                file.write(encode_record(member.record))
