@@ -1,18 +1,19 @@
 """A wheelhouse of a whole run-time tree: gathered, completed and imported in the target."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
 from builder.errors import BuildFailure
 from builder.events import Emit, Warned
+from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
 from builder.index.pins import pinned_version
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, writing_output
 from builder.recipes.files import recipe_for
 from builder.records.model import BuildWarning, Wheel
-from builder.resolve.entries import Entry
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
 from builder.util.files import atomic_copy
@@ -20,9 +21,9 @@ from builder.wheelhouse.builds import Build, Builds, record_failure
 from builder.wheelhouse.imports import check_imports
 from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
 from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request
+from builder.wheelhouse.request import Request, project_of
 from builder.wheelhouse.tree import Tree, TreeResolver
-from builder.wheelhouse.unmet import unmet_requirements
+from builder.wheelhouse.unmet import for_other_kernels, unmet_requirements
 
 
 def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
@@ -32,8 +33,7 @@ def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelho
         assembly.gather(request)
         if not house.failed:
             assembly.complete_for_other_kernels(request)
-        for unmet in () if house.failed else unmet_requirements(house, request):
-            assembly.warn(unmet.asker, BuildWarning("unmet", str(unmet)))
+            assembly.warn_of_unmet(request)
         try:
             for member, warning in check_imports(house, ctx, emit):
                 assembly.warn(member, warning)
@@ -74,8 +74,8 @@ class Assembly:
         The target itself does without these, so one that cannot be had is left out.
         """
         tried: set[str] = set()
-        while entries := [e for e in self._lacking(request) if e.project not in tried]:
-            names = sorted({entry.project or "" for entry in entries})
+        while entries := for_other_kernels(self._metadata(), request, tried):
+            names = sorted({project_of(entry) for entry in entries})
             tried.update(names)
             self._observer.note(f"Adding {', '.join(names)}, for boards with a 64-bit kernel.")
             with Builds(self._ctx, self._observer, live_log=False) as builds:
@@ -89,6 +89,11 @@ class Assembly:
                 if failed and not failed.cause.transient:
                     self.house.members.remove(member)
 
+    def warn_of_unmet(self, request: Request) -> None:
+        members = {member.name: member for member in self.house.members}
+        for unmet in unmet_requirements(self._metadata(), request):
+            self.warn(members[unmet.asker], BuildWarning("unmet", str(unmet)))
+
     def warn(self, member: Member | None, warning: BuildWarning) -> None:
         self.house.doubts.append(warning)
         if member:
@@ -96,13 +101,14 @@ class Assembly:
         subject = f"{member.name} {member.version}: " if member else ""
         self._emit(Warned(warning.kind, subject + warning.message))
 
-    def _lacking(self, request: Request) -> Iterator[Entry]:
-        for unmet in unmet_requirements(self.house, request):
-            if unmet.machine and not unmet.held:
-                if entry := request.for_other_kernels.get(unmet.project):
-                    yield entry
-                elif unmet.asker.name not in request.locked:
-                    yield Entry(unmet.requirement, unmet.asker.name)
+    def _metadata(self) -> dict[str, Metadata]:
+        found, most = {}, self._ctx.settings.max_members
+        for member in self.house.members:
+            if member.wheel:
+                with suppress(BadMetadata):
+                    path = self.house.folder / member.wheel.filename
+                    found[member.name] = metadata_of_wheel(path, member.name, most)
+        return found
 
     def _add_tree(
         self, request: Request, builds: Builds, held: Mapping[Resolved, Collection[str]]

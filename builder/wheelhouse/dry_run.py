@@ -9,6 +9,7 @@ from typing import Literal
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit
 from builder.index.candidate import Candidate
+from builder.index.metadata import Metadata, metadata_of_wheel
 from builder.pipeline.context import BuildContext, open_context
 from builder.pipeline.outputs import host_faults
 from builder.recipes.files import load_recipe
@@ -21,9 +22,10 @@ from builder.sources.sdist import expected_identity
 from builder.wheelhouse.builds import Build, locate
 from builder.wheelhouse.prediction import UNKNOWN
 from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request
+from builder.wheelhouse.request import Request, project_of
 from builder.wheelhouse.resolution import Resolution
 from builder.wheelhouse.tree import held_wheel
+from builder.wheelhouse.unmet import for_other_kernels
 
 
 @dataclass
@@ -73,29 +75,39 @@ class _Tree:
         self._ctx = ctx
         self._emit = emit
         self._steps: dict[str, Step] = {}
+        self._metadata: dict[str, Metadata] = {}
         self._held: dict[Resolved, Collection[str]] = {}
 
     def steps(self) -> list[Step]:
-        request, ctx = self._request, self._ctx
+        request = self._request
         declared = [each for entry in request.distinct_entries() for each in self._local(entry)]
-        provided = [step.package for step in self._steps.values() if not step.record]
-        request = request.with_entries([*request.entries, *declared])
+        self._resolve(request.with_entries([*request.entries, *declared]))
+        own = set(self._steps)
+        while entries := for_other_kernels(self._metadata, request, self._steps):
+            self._resolve(request.with_entries(entries))
+            for name in map(project_of, entries):
+                self._steps.setdefault(name, Step(name, None, "fail"))
+        for name in request.locked & self._steps.keys():
+            self._steps[name].unknown = ""
+        return [step for name, step in self._steps.items() if name in own or step.action != "fail"]
+
+    def _resolve(self, request: Request) -> None:
+        ctx = self._ctx
         check = PublishedWheelCheck(ctx, self._emit, may_import=True)
         self._resolution = resolution = Resolution(request, ctx, check, self._reuse, self._emit)
-        resolution.run(self._held, provided)
+        held = {each.candidate.name for each in self._held}
+        resolution.run(self._held, self._steps.keys() - held)
         for each in resolution.chosen:
-            candidate = each.candidate
-            if candidate.name in self._steps:
+            candidate, name = each.candidate, each.candidate.name
+            if candidate.is_wheel or name in self._steps:
+                self._steps.setdefault(name, Step(name, str(candidate.version), "take"))
+                self._metadata[name] = metadata_of_wheel(each.path, name, ctx.settings.max_members)
                 continue
-            if candidate.is_wheel:
-                self._steps[candidate.name] = Step(candidate.name, str(candidate.version), "take")
-            elif (step := self._add(candidate)).action == "build":
+            self._metadata[name] = resolution.predictor.presume(candidate, each.path)
+            if (step := self._add(candidate)).action == "build":
                 step.unknown = resolution.predictor.doubts.get(each.path.name, "")
         for name, failure in resolution.unresolved.items():
             self._steps.setdefault(name, Step(name, None, "fail", failure=failure.own))
-        for name in request.locked & self._steps.keys():
-            self._steps[name].unknown = ""
-        return list(self._steps.values())
 
     def _local(self, entry: Entry) -> list[Entry]:
         """Add a folder or a file. Return what it declares, unless the cache has its wheel."""

@@ -1,31 +1,28 @@
 """What the wheels of a wheelhouse require, and do not find in it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
+from builder.index.metadata import Metadata
+from builder.index.repositories import is_private
 from builder.index.urls import shown
-from builder.wheelhouse.model import Member, Wheelhouse
+from builder.resolve.entries import Entry
 from builder.wheelhouse.request import Request, kernels_of, project_of
 
 
 @dataclass(frozen=True)
 class Unmet:
-    asker: Member
+    asker: str
     requirement: Requirement
     """Without its marker."""
-    held: Member | None
-    """Another version of the project."""
+    held: Metadata | None
+    """Of another version of the project."""
     machine: str | None
     """What `uname -m` says where it is required, unless that is the target's own machine."""
-
-    @property
-    def project(self) -> str:
-        return canonicalize_name(self.requirement.name)
 
     def __str__(self) -> str:
         where = f" where the kernel says {self.machine}" if self.machine else ""
@@ -33,24 +30,35 @@ class Unmet:
         return f"It requires {shown(str(self.requirement)):.200}{where}; the wheelhouse {held}."
 
 
-def unmet_requirements(house: Wheelhouse, request: Request) -> list[Unmet]:
-    """Check every wheel's requirements, as `pip check` would under each kernel of the target."""
-    members = {member.name: member for member in house.members}
-    metadata = {}
-    for name, member in members.items():
-        if member.wheel:
-            with suppress(BadMetadata):
-                path = house.folder / member.wheel.filename
-                metadata[name] = metadata_of_wheel(path, name, request.settings.max_members)
+def unmet_requirements(metadata: Mapping[str, Metadata], request: Request) -> list[Unmet]:
+    """Check every project's requirements, as `pip check` would under each kernel of the target."""
     unmet: dict[tuple[str, Requirement], Unmet] = {}
-    for platform in kernels_of(house.target.platform):
-        machine = None if platform == house.target.platform else platform.machine
+    for platform in kernels_of(request.target.platform):
+        machine = None if platform == request.target.platform else platform.machine
         for asker, requirement in _requirements(metadata, request, platform.markers()):
-            held = members.get(canonicalize_name(requirement.name))
-            if not (held and requirement.specifier.contains(held.version or "0", True)):
-                found = Unmet(members[asker], requirement, held, machine)
-                unmet.setdefault((asker, requirement), found)
+            held = metadata.get(canonicalize_name(requirement.name))
+            if not (held and requirement.specifier.contains(held.version, prereleases=True)):
+                unmet.setdefault((asker, requirement), Unmet(asker, requirement, held, machine))
     return list(unmet.values())
+
+
+def for_other_kernels(
+    metadata: Mapping[str, Metadata], request: Request, tried: Collection[str]
+) -> list[Entry]:
+    """List what is lacking only where a 32-bit system runs on a 64-bit kernel.
+
+    A locked project gets nothing that its lock does not have.
+    """
+    entries = []
+    for unmet in unmet_requirements(metadata, request):
+        project = canonicalize_name(unmet.requirement.name)
+        if not unmet.machine or unmet.held or project in tried:
+            continue
+        if project in request.for_other_kernels:
+            entries.append(request.for_other_kernels[project])
+        elif unmet.asker not in request.locked and not is_private(unmet.requirement.url or ""):
+            entries.append(Entry(unmet.requirement, unmet.asker))
+    return entries
 
 
 def _requirements(

@@ -116,6 +116,8 @@ def test_a_32_bit_wheelhouse_has_what_a_64_bit_kernel_asks_for(cli, shelf, tmp_p
     shelf.sdist("green", "1", requires=["leaf"])
     shelf.wheel("leaf", "1")
     shelf.wheel("only64", "1", tag="cp311-cp311-manylinux2014_aarch64")
+    planned = cli.run("orm", "--deps", "--dry-run")
+    assert (planned.status, [row["package"] for row in planned.records]) == (0, ["green", "orm"])
     ran = cli.run("orm", "--deps")
     assert (ran.status, wheels(ran.folder)) == (0, ["green-1", "leaf-1", "orm-1"])
     assert "green==1 " in (ran.folder / "pins.txt").read_text()

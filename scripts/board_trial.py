@@ -1,0 +1,82 @@
+"""Install a wheelhouse on a fresh Debian that dpkg has configured, as the manual says to.
+
+    python scripts/board_trial.py TARGET CHECK RUN_ARGUMENTS...
+    python scripts/board_trial.py trixie-armv7l 'venv/bin/python -c "import yaml"' pyyaml
+
+It makes the wheelhouse with --with-debs. With no network, it then pastes the printed commands into
+one copy of the system, builds the manual's Dockerfile on another, and runs CHECK in both.
+It needs root, mmdebstrap and buildah. Under QEMU it takes many minutes.
+"""
+
+import re
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from builder.sandbox.emulation import emulator_for
+from builder.targets.definition import load_target
+
+MANUAL = Path(__file__).parents[1] / "docs/wheelhouse.md"
+TRIAL = """
+cd {folder}
+mmdebstrap --quiet --mode=unshare --skip=check/qemu --variant=apt \
+  --arch={architecture} {suite} base.tar
+mkdir board && tar -xf base.tar -C board --exclude='./dev/*' && cp -r wheelhouse board/
+unshare --net --mount sh -ec '
+  mount --rbind /dev board/dev
+  yes | env -i PATH=/usr/sbin:/usr/bin chroot board bash -exc "$0"' {pasted}
+echo "The printed commands work."
+
+buildah="buildah --root $PWD/images --runroot $PWD/run --storage-driver vfs"
+base=$($buildah from --arch {machine} scratch)
+$buildah add --quiet $base base.tar / && $buildah commit --quiet $base localhost/base
+unshare --net $buildah bud --isolation chroot --arch {machine} \
+  --build-arg BASE=localhost/base -t app .
+$buildah run --isolation chroot $($buildah from --pull-never app) sh -exc {check}
+echo "The image works, and has no compiler."
+"""
+
+
+def main(name, check, *arguments):
+    target = load_target(name)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder).chmod(0o755)
+        run = [sys.executable, "-m", "builder", "run", "--deps", "--with-debs", "--target", name]
+        said = subprocess.check_output([*run, "-w", f"{folder}/wheelhouse", *arguments], text=True)
+        commands = re.findall(r"^on the board: (.*)", said.replace(f"{folder}/", ""), re.MULTILINE)
+        dockerfile = re.search(r"(?s)```dockerfile\n(.*?)```", MANUAL.read_text())[1]
+        Path(folder, "Dockerfile").write_text(dockerfile)
+        script = TRIAL.format(
+            folder=shlex.quote(folder),
+            architecture=target.platform.architecture,
+            machine="arm" if target.platform.architecture == "armhf" else "arm64",
+            suite=target.sources[0].suite,
+            pasted=shlex.quote("\n".join(['sudo() { "$@"; }', *commands, check])),
+            check=shlex.quote(f'test -z "$(command -v cc)"; cd /; {check}'),
+        )
+        return in_own_namespace(target, script)
+
+
+def in_own_namespace(target, script):
+    """Run a script in a user namespace with all our ids, where QEMU's handler is its alone."""
+    emulator = emulator_for(target.platform)
+    command = [
+        *("unshare", "--user", "sh", "-c", 'read mapped && exec "$@"', "sh"),
+        *("unshare", "--mount", "--pid", "--fork", "--mount-proc"),
+        *(emulator.registration() if emulator else ()),
+        *("sh", "-ec", script),
+    ]
+    with subprocess.Popen(command, stdin=subprocess.PIPE) as process:
+        while Path(f"/proc/{process.pid}/uid_map").read_text():
+            time.sleep(0.01)
+        for kind in ("uid", "gid"):
+            Path(f"/proc/{process.pid}/{kind}_map").write_text("0 0 65536")
+        process.communicate(b"\n")
+    return process.returncode
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]) if len(sys.argv) > 3 else __doc__)
