@@ -73,14 +73,16 @@ def pack_any(folder: Path, archive: Path, left_out: Collection[Path]) -> Packed:
             if git.ignores(path) and is_secret(path):
                 packed.secrets.append(name)
                 continue
-            is_folder = path.is_dir() and not path.is_symlink()
-            if path in git.ignored and git.ignored.isdisjoint(path.parents):
-                packed.ignored.append(f"{name}/" if is_folder else name)
             yield path
-            if is_folder:
+            if path.is_dir() and not path.is_symlink():
                 if os.path.lexists(path / ".git"):
                     git.add(path)
                 yield from files_in(path, leftover=is_leftover)
+            elif git.ignores(path):
+                top = min(git.ignored.intersection((path, *path.parents)))
+                shown = f"{top.relative_to(folder)}{'' if top == path else '/'}"
+                if shown not in packed.ignored[-1:]:
+                    packed.ignored.append(shown)
 
     with tarfile.open(archive, "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
         for path in files_in(folder, leftover=False):

@@ -81,3 +81,13 @@ def test_closed_and_deep_folders_are_cleaned_up(cli, publish):
     assert ran.status == 0
     tracker = ran.log[0].rpartition(" ")[2]
     assert not (cli.folder / tracker).parent.exists()
+
+
+def test_a_full_path_from_build_wheel_is_taken_as_pip_takes_it(cli, publish):
+    more = """
+        by_name = build_wheel
+        def build_wheel(folder, *rest):
+            return os.path.join(folder, by_name(folder, *rest))
+    """
+    publish("wordy", more=more)
+    assert cli.run("wordy==1.0").wheel.name == "wordy-1.0-py3-none-any.whl"

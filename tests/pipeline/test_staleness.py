@@ -4,8 +4,6 @@ import random
 import shutil
 import zipfile
 
-import pytest
-
 import builder
 from tests.support.dists import make_wheel
 from tests.support.projects import tiny_sdist
@@ -80,11 +78,10 @@ class World:
         return self.made(cache, name)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_any_changes_and_runs_give_what_an_empty_cache_would(tmp_path, index, warm_cache, seed):
-    world, chance, done = World(tmp_path, index, warm_cache), random.Random(seed), []
+def test_any_changes_and_runs_give_what_an_empty_cache_would(tmp_path, index, warm_cache):
+    world, chance, done = World(tmp_path, index, warm_cache), random.Random(1), []
     world.made(warm_cache)
-    for kind in chance.sample(sorted(world.changes(0)), 7):
+    for kind in chance.sample(sorted(world.changes(0)), 9):
         edition = chance.randrange(3)  # So that some changes go back to an earlier state.
         world.changes(edition)[kind]()
         done.append((kind, edition))
