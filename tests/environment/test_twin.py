@@ -23,7 +23,8 @@ x = float("1e16")
 print(json.dumps([
     platform.machine(), os.uname().release, sys.maxsize, sys.version, sys.implementation._multiarch,
     importlib.machinery.EXTENSION_SUFFIXES, sysconfig.get_platform(), _json.__file__, header,
-    sysconfig.get_config_var("EXT_SUFFIX"), sys.executable, sys.path[1:], x + 2.9999, 10 ** -len("abc"),
+    sysconfig.get_config_var("EXT_SUFFIX"), sys.executable, sys.path[1:],
+    x + 2.9999, 10 ** -len("abc"),
     struct.calcsize("P"), struct.calcsize("<cd"), struct.Struct("2id").size, repr(open),
     pickle.loads(pickle.dumps(open)) is open, os.open in os.supports_dir_fd,
 ]))

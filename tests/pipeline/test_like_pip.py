@@ -56,7 +56,7 @@ class InOrder(build_ext):
         built = os.path.exists(self.get_ext_fullpath("_first"))
         open("first.h", "w").write(f"#define FIRST {int(built)}")
 
-modules = [Extension(name, [name + ".c"], extra_compile_args=["-g0"]) for name in ("_first", "_second")]
+modules = [Extension(n, [n + ".c"], extra_compile_args=["-g0"]) for n in ("_first", "_second")]
 setup(name="awkward", version="1.0", ext_modules=modules, cmdclass={"build_ext": InOrder})
 """
 PROJECTS = {

@@ -28,7 +28,7 @@ def public_names():
         yield name
         if inspect.isfunction(value):
             for place, each in enumerate(inspect.signature(value).parameters.values()):
-                yield f"{name}({each.name}) {'by name' if each.kind is each.KEYWORD_ONLY else place}"
+                yield f"{name}({each.name}) {'named' if each.kind is each.KEYWORD_ONLY else place}"
         elif isinstance(value, enum.EnumType):
             yield from (f"{name}.{each.name} = {each.value}" for each in value)
         elif inspect.isclass(value):
