@@ -92,6 +92,7 @@ class Settings(
     strict: bool = False
     rebuild: bool = False
     emulate_all: bool = False
+    compile_cache: bool = False
     allow_network: bool = False
     engine: Engine | None = None
     jobs: Count | None = None

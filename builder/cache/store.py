@@ -127,6 +127,13 @@ class Cache:
             self._checked_trees.add(entry)
         return entry / "tree"
 
+    def writable_tree(self, kind: str, key: str) -> Path:
+        """Return a folder that lasts, and that its users fill and check themselves."""
+        entry = self._lease("trees", kind, key)
+        (entry / "tree").mkdir(parents=True, exist_ok=True)
+        os.utime(entry)
+        return entry / "tree"
+
     def load(self, kind: str, key: str, shape: type[T]) -> T | None:
         """A note that `save` stored."""
         path = self._lease("notes", kind, key)

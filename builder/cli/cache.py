@@ -20,6 +20,7 @@ _KINDS = {
     "installed": "installed build requirements",
     "host-speed": "trials of host-speed tools",
     "bytecode": "the standard library's bytecode",
+    "ccache": "compile caches",
     "crates": "unpacked Rust crates",
     "apt-lists": "Debian's package lists",
     "contents": "Debian's file lists",

@@ -76,6 +76,7 @@ RECIPES: _Flags = {
 }
 SANDBOX: _Flags = {
     "emulate_all": ("", "", "Run every tool of the build under QEMU."),
+    "compile_cache": ("", "", "Keep a ccache for each named project, for builds after an edit."),
     "engine": ("", "NAME", "bwrap, podman, docker or none (default: the first that works)."),
     "jobs": ("-j", "N", "Use this many cores (default: all)."),
 }
@@ -157,7 +158,7 @@ def with_settings(flags: _Flags, *, of_projects: bool = False) -> Decorator:
             click.option(
                 *filter(None, (short, f"--{fields[name].encode_name}{opposite}")),
                 metavar=metavar or None,
-                is_flag=not metavar,
+                is_flag=None if metavar else True,  # False would make the value optional.
                 multiple=is_repeatable(fields[name].type),
                 help=description,
                 shell_complete=_completion(name, metavar),

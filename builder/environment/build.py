@@ -11,6 +11,7 @@ import msgspec
 from packaging.requirements import Requirement
 
 from builder import events
+from builder.cache.store import digest
 from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend, project_folder
 from builder.environment.deps import BuildDeps
 from builder.environment.fallback import TwinSandbox
@@ -33,7 +34,8 @@ from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.sources.unpack import unpack
 from builder.targets.configure import BUILD, HOOKS, VENV, gcc_specs, specs_path
-from builder.targets.roots import Roots
+from builder.targets.hostspeed import compile_cache_mounts
+from builder.targets.roots import Roots, lock_digest
 from builder.util.memory import MEMORY_PER_JOB
 from builder.util.trees import make_folder, put_file, vacate
 
@@ -177,10 +179,13 @@ class BuildEnvironment:
             Mount(folder / "venv", VENV),
             Mount(SCRIPT_FOLDER, HOOKS),
             Mount(put_file(folder, "specs", specs), specs_path(root.platform)),
-            *plan.system.speed.mounts,
+            *plan.tools.mounts,
         ]
         if plan.twin:
             mounts += plan.twin.mounts_emulating(plan.emulated or (), folder)
+        if plan.compile_cache:
+            inputs = digest(lock_digest(root.lock), specs, plan.tools.tools)
+            mounts += compile_cache_mounts(root, folder, plan.compile_cache, inputs)
         if recipe.rust:
             mounts += toolchain.mounts(root, folder, host_speed=plan.host_speed_rust)
         cores = self._settings.job_count

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from builder.environment.fallback import EVERY_PROGRAM, Emulated
 from builder.environment.rust import toolchain
@@ -11,6 +12,8 @@ from builder.records.recipe import Recipe
 from builder.sandbox.guest_view import ENVIRONMENT
 from builder.sources.sdist import Sdist
 from builder.targets.configure import VENV
+from builder.targets.host_tools import HOST_TOOL_TABLE
+from builder.targets.hostspeed import HostSpeed
 from builder.targets.locks import RUST_COMPILERS
 from builder.targets.prepared import BuildRoot
 from builder.targets.twin import Twin
@@ -33,10 +36,18 @@ class BuildPlan:
     """A record's, in place of those that the registry has today."""
     emulated: Emulated | None = None
     """The programs that do not run on the twin. None if it is not to be used at all."""
+    compile_cache: Path | None = None
+    """The project's own folder for ccache."""
 
     @property
     def twin(self) -> Twin | None:
         return None if self.emulated is None or EVERY_PROGRAM in self.emulated else self.system.twin
+
+    @property
+    def tools(self) -> HostSpeed:
+        """The host-speed tools. Only the twin can hide the plain ones, so they go when it does."""
+        speed = self.system.speed
+        return speed if self.twin else speed.without(HOST_TOOL_TABLE)
 
     @property
     def host_speed_rust(self) -> bool:
@@ -46,7 +57,8 @@ class BuildPlan:
     @property
     def host_speed_tools(self) -> tuple[str, ...]:
         rust = toolchain.RUST_TOOLS if self.host_speed_rust else ()
-        return (*self.system.speed.tools, *rust, *(["python"] if self.twin else []))
+        optional = {"python": self.twin, "ccache": self.compile_cache}
+        return (*self.tools.tools, *rust, *(name for name, used in optional.items() if used))
 
     def variables_at(self, newest_source_time: int) -> dict[str, str]:
         """Return the environment variables that are inputs."""

@@ -3,11 +3,13 @@
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 
 from builder import events
+from builder.cache.store import digest
 from builder.environment.deps import BuildDeps, ResolvedDeps
 from builder.environment.plan import BuildPlan, Needs
 from builder.environment.venv import PinnedWheel
@@ -79,6 +81,8 @@ def _build_with_repairs(
             attempt = Attempt(candidate, sdist.name, sdist.version)
             try:
                 plan = make_plan(ctx, sdist, candidate, journal)
+                if ctx.settings.compile_cache and not tracker.parents:
+                    plan = _with_compile_cache(ctx, plan, journal)
                 deps = resolved_deps(ctx, plan, tracker, journal)
                 attempt = run_attempt(ctx, plan, deps, tracker, journal)
                 if attempt.wheel:
@@ -94,6 +98,16 @@ def make_plan(ctx: BuildContext, sdist: Sdist, recipe: Recipe, emit: Emit) -> Bu
     with events.phase(emit, Phase.PREPARE_TARGET, sdist.name):
         system = ctx.preparer.build_root(recipe.apt, emit, rust=bool(recipe.rust))
     return BuildPlan(sdist, recipe, system, ctx.settings.allow_network)
+
+
+def _with_compile_cache(ctx: BuildContext, plan: BuildPlan, emit: Emit) -> BuildPlan:
+    sdist, tools = plan.sdist, plan.system.root.tools
+    if not (tools and plan.system.speed.tools and (tools / "bin/ccache").exists()):
+        emit(events.Noted("Building with no compile cache, which needs the host-speed tools."))
+        return plan
+    # Any archive can claim a name, so only a folder keeps its cache when its content changes.
+    key = digest(sdist.folder or sdist.source.sha256, ctx.target.name)
+    return replace(plan, compile_cache=ctx.cache.writable_tree("ccache", key))
 
 
 def resolved_deps(ctx: BuildContext, plan: BuildPlan, tracker: Tracker, emit: Emit) -> BuildDeps:

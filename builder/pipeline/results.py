@@ -175,6 +175,7 @@ def _is_settled(record: Record) -> bool:
     return (
         record.host.pinned
         and not record.allow_network
+        and "ccache" not in record.host_speed_tools
         and not any("file:" in text for text in requirements)
         and all(warning.kind != "unchecked" for warning in record.warnings)
     )

@@ -1,8 +1,8 @@
-"""Cross tools mounted over a root's emulated ones, once they have given the same output."""
+"""Tools for the host, mounted over a root's emulated ones once they have given the same output."""
 
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,16 +10,19 @@ import msgspec
 
 from builder.cache.store import digest
 from builder.events import Emit, Progress
+from builder.sandbox.emulation import host_architecture
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, VENDOR, gcc_specs
-from builder.targets.roots import Lock, Root, Roots, lock_digest
+from builder.targets.host_tools import HOST_TOOL_TABLE, HostTool
+from builder.targets.roots import Lock, Root, Roots, lock_digest, same_release
 from builder.util.files import sha256_of
 from builder.util.trees import put_file, resolve_inside
 
 _SAMPLES = Path(__file__).parent / "samples"
 _SHIMS = Path(__file__).parent / "shims"
 _COMPILERS = {"cc1": "c", "cc1plus": "c++", "lto1": None}
+_COMPILE_CACHE = "/var/tmp/ccache"
 _TOOLCHAIN = re.compile(r"(cpp|gcc|g\+\+|binutils)\b")
 
 
@@ -30,6 +33,13 @@ class HostSpeed:
     caveat: str = ""
     """Why some tools stay emulated."""
 
+    def without(self, tools: Sequence[HostTool]) -> "HostSpeed":
+        names, places = {t.name for t in tools}, {f"/usr/{t.program}" for t in tools}
+        mounts = tuple(mount for mount in self.mounts if mount.destination not in places)
+        return HostSpeed(
+            tuple(name for name in self.tools if name not in names), mounts, self.caveat
+        )
+
 
 class _Verdict(msgspec.Struct):
     places: dict[str, str]
@@ -38,7 +48,7 @@ class _Verdict(msgspec.Struct):
 
 
 def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpeed:
-    """The tools that may replace this root's. The comparison is made once for each pair."""
+    """Return the tools that may replace this root's. The comparison is made once for each pair."""
     if not root.tools:
         return HostSpeed()
 
@@ -51,8 +61,44 @@ def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpe
     key = digest(lock_digest(toolchain), gcc_specs(root.platform), trial)
     shims = roots.cache.tree("host-speed", key, make)
     verdict = msgspec.json.decode((shims / "verdict").read_bytes(), type=_Verdict)
-    mounts = (Mount(root.tools, HOST_TOOLS), *_mounts(root, shims, verdict.places))
-    return HostSpeed(tuple(verdict.places), mounts, verdict.caveat)
+    plain = _plain_tools(roots, root, tool_lock)
+    mounts = (Mount(root.tools, HOST_TOOLS), *_mounts(root, shims, verdict.places), *plain.values())
+    return HostSpeed((*verdict.places, *plain), mounts, verdict.caveat)
+
+
+def _plain_tools(roots: Roots, root: Root, tool_lock: Lock) -> dict[str, Mount]:
+    """Return the mount of each tool in the table that has the root's version, and its output."""
+    assert root.tools
+    same = same_release(root.lock, [p for p in tool_lock if p.architecture == host_architecture()])
+    tools = [tool for tool in HOST_TOOL_TABLE if tool.package in same]
+    mounts = {t.name: Mount(root.tools / t.program, f"/usr/{t.program}") for t in tools}
+
+    def output(tool: HostTool, mounted: list[Mount]) -> tuple[int, list[str]]:
+        with roots.cache.scratch("sample") as folder, roots.view(root, folder, mounted) as spec:
+            return run_tool(roots.engine, spec, ["sh", "-c", f"cd {BUILD}; {tool.sample}"])
+
+    def make(folder: Path) -> None:
+        for tool in tools:
+            if output(tool, []) == output(tool, [mounts[tool.name]]):
+                put_file(folder, tool.name, "")
+
+    packages = [p for p in (*root.lock, *tool_lock) if p.name in {tool.package for tool in tools}]
+    trusted = roots.cache.tree("host-speed", digest(lock_digest(packages), tools), make)
+    return {name: mount for name, mount in mounts.items() if (trusted / name).exists()}
+
+
+def compile_cache_mounts(root: Root, scratch: Path, store: Path, inputs: str) -> list[Mount]:
+    """Put ccache in front of the compilers, with its files in `store`.
+
+    `inputs` stands for all that changes a compiler's output and is not in its command or source.
+    """
+    mounts = [Mount(store, _COMPILE_CACHE, writable=True)]
+    for name in ("gcc", "g++"):
+        driver = f"/{resolve_inside(root.path, f'/usr/bin/{name}').relative_to(root.path)}"
+        values = {"driver": EMULATED + driver, "store": _COMPILE_CACHE, "inputs": inputs}
+        _write_shim(scratch, name, "ccache.sh", values, [])
+        mounts.append(Mount(scratch / name, driver))
+    return mounts
 
 
 def _mounts(root: Root, shims: Path, places: Mapping[str, str]) -> list[Mount]:

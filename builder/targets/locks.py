@@ -18,11 +18,12 @@ from builder.sandbox.emulation import host_architecture, runs_natively
 from builder.settings import Settings
 from builder.targets.apt import ESSENTIAL, Apt
 from builder.targets.definition import Target
+from builder.targets.host_tools import HOST_TOOL_TABLE
 from builder.targets.interpreter import Interpreter
 
 NOTE_KIND = "targets"
 NARROW_HOST = "i386"
-_EDITION = 2
+_EDITION = 3
 RUST_COMPILERS = ("rustc", "rustc-web")
 
 
@@ -96,7 +97,8 @@ class Locks:
         if not self._target.host_speed or runs_natively(platform):
             return ()
         triplet = platform.triplet.replace("_", "-")
-        wanted = [f"g++-{triplet}", Interpreter.of(platform).name, "bash", "sed"]
+        wanted = [f"g++-{triplet}", Interpreter.of(platform).name, "bash", "ccache"]
+        wanted += (tool.package for tool in HOST_TOOL_TABLE)
         with ThreadPoolExecutor(1) as pool:
             narrow = pool.submit(self._narrow_tools, created, triplet)
             try:

@@ -47,6 +47,12 @@ def lock_digest(lock: Sequence[DebianPackage]) -> str:
     return digest([package.sha256 for package in lock])
 
 
+def same_release(ours: Sequence[DebianPackage], theirs: Sequence[DebianPackage]) -> set[str]:
+    """Name the packages that two architectures have from the same source."""
+    releases = [{(p.name, p.version.partition("+b")[0]) for p in lock} for lock in (ours, theirs)]
+    return {name for name, _ in releases[0] & releases[1]}
+
+
 def root_prefix(platform: Platform) -> str:
     """How the cache's keys begin for all roots of one target."""
     return f"{digest(platform):.12}-"

@@ -19,8 +19,9 @@ from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
+from builder.targets.host_tools import HOST_TOOL_TABLE
 from builder.targets.locks import twin_architecture
-from builder.targets.roots import Lock, Root, Roots, lock_digest
+from builder.targets.roots import Lock, Root, Roots, lock_digest, same_release
 from builder.util.trees import put_file, resolve_inside
 
 _MULTIARCH = {"amd64": "x86_64-linux-gnu", "i386": "i386-linux-gnu"}
@@ -57,8 +58,7 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
     architecture = twin_architecture(root.platform)
     own = [each for each in root.lock if each.name in root.python.stdlib_packages]
     theirs = [each for each in tool_lock if each.architecture == architecture]
-    releases = [{(p.name, p.version.partition("+b")[0]) for p in lock} for lock in (own, theirs)]
-    if not (root.tools and architecture and own and releases[0] <= releases[1]):
+    if not (root.tools and architecture and own and len(same_release(own, theirs)) == len(own)):
         return None
 
     def make(folder: Path) -> None:
@@ -71,7 +71,11 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
     ]
     libc = [each for each in root.lock if each.name == "libc6"]
     key = digest(
-        lock_digest([*own, *libc, *theirs]), root.platform, code, Path(__file__).read_text()
+        lock_digest([*own, *libc, *theirs]),
+        root.platform,
+        code,
+        HOST_TOOL_TABLE,
+        Path(__file__).read_text(),
     )
     folder = roots.cache.tree("host-speed", key, make)
     return _twin_in(folder, root, architecture) if (folder / "trusted").exists() else None
@@ -136,7 +140,8 @@ def _facts(root: Root, architecture: str, target: dict[str, Any]) -> dict[str, o
         **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
         **_symbols(_program(root, architecture)),
         "wider_time": target["time_size"] > _TIME_SIZE[architecture],
-        "python": root.python.path,
+        "replaced": [root.python.path, *(f"/usr/{tool.program}" for tool in HOST_TOOL_TABLE)],
+        "emulated_root": EMULATED,
         "emulated_python": EMULATED + root.python.path,
         "stdlib": root.python.stdlib,
         "lib_dynload": f"{root.python.stdlib}/lib-dynload/",

@@ -18,7 +18,7 @@ FACTS = """
 import importlib.machinery, json, os, pickle, platform, random, struct, sys, sysconfig
 import ctypes, _json
 with open(os.path.realpath(sys.executable), "rb") as file:
-    header = file.read(64).hex()
+    header = file.read(64).hex() + open("/bin/sh", "rb").read(64).hex()
 x = float("1e16")
 print(json.dumps([
     platform.machine(), os.uname().release, sys.maxsize, sys.version, sys.implementation._multiarch,
@@ -53,7 +53,7 @@ def test_every_way_of_starting_python_sees_the_board(cli, publish):
     facts = json.loads(twin.member("-IS"))
 
     assert (facts[0], emulated(twin)) == ("armv7l", {})
-    assert "python" in twin.record["host_speed_tools"]
+    assert {"python", "sh", "ninja"} <= set(twin.record["host_speed_tools"])
     plain = cli.run("asker==1.0", "--emulate-all")
     assert plain.record["host_speed_tools"] == []
     assert plain.record["wheel"] == twin.record["wheel"]

@@ -14,7 +14,7 @@ from . import arithmetic, extensions, fallback, own_file, system
 
 def dress(folder: str) -> None:
     facts = marshal.loads(fallback.read(f"{folder}/facts"))
-    own_file.install(facts["python"], facts["emulated_python"])
+    own_file.install(facts["replaced"], facts["emulated_root"])
     if sys.implementation._multiarch == facts["multiarch"]:
         return  # This is the emulated Python, to which the twin has given way.
     emulated = fallback.read(f"{folder}/emulated").split(b"\0")

@@ -1,4 +1,4 @@
-"""Shows the target's program to whoever reads the interpreter's file, which holds the twin."""
+"""Shows the target's program to whoever reads the file of the twin, or of another host tool."""
 
 from __future__ import annotations
 
@@ -20,47 +20,51 @@ _READERS = {
 }
 _SEPARATORS = str.maketrans("\"'`;|&()<>", " " * 10)
 _stat = posix.stat
-_twin: list[tuple[int, ...]] = []
+_names = {"exe", "sh"}
+_originals: dict[tuple[int, ...], str] = {}
 
 
-def install(python: str, emulated_python: str) -> None:
-    _twin.append(_stat(python)[1:3])
-
-    def on_the_targets_file(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-        if arguments and _is_the_twin(arguments[0]):
-            arguments = (emulated_python, *arguments[1:])
-        return function(*arguments, **keywords)
-
-    wrap(_io, "open", on_the_targets_file)
-    wrap(posix, "open", on_the_targets_file)
-    wrap(posix, "system posix_spawn posix_spawnp", _start_unless_it_reads_the_twin)
-    after_import(
-        "_posixsubprocess", lambda it: wrap(it, "fork_exec", _start_unless_it_reads_the_twin)
-    )
+def install(replaced: list[str], emulated_root: str) -> None:
+    for path in replaced:
+        if posix.access(path, posix.F_OK):
+            _names.add(path.rpartition("/")[2])
+            _originals[_stat(path)[1:3]] = emulated_root + path
+    wrap(_io, "open", _open_the_original)
+    wrap(posix, "open", _open_the_original)
+    wrap(posix, "system posix_spawn posix_spawnp", _start_unless_it_reads_one)
+    after_import("_posixsubprocess", lambda it: wrap(it, "fork_exec", _start_unless_it_reads_one))
 
 
-def _is_the_twin(path: Any) -> bool:
-    if isinstance(path, int):
-        return False
+def _open_the_original(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    if arguments and (original := _original(arguments[0])):
+        arguments = (original, *arguments[1:])
+    return function(*arguments, **keywords)
+
+
+def _original(path: Any) -> str | None:
+    """Return the target's file, if `path` leads to one that a host tool has replaced."""
     try:
         text = _text(path)
         name = text.rpartition("/")[2]
         if text.startswith("/proc/") and name in _ABOUT_THE_PROCESS:
             give_way(f"reads {text}")
-        return name.startswith(("python", "exe")) and _stat(path)[1:3] in _twin
+        if name in _names or name.startswith("python"):
+            return _originals.get(_stat(path)[1:3])
     except (OSError, TypeError, ValueError):
-        return False
+        pass
+    return None
 
 
-def _start_unless_it_reads_the_twin(start: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    lists = (each if isinstance(each, (list, tuple)) else [each] for each in arguments[:2])
+def _start_unless_it_reads_one(start: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    command = next((each for each in arguments[:2] if isinstance(each, (list, tuple))), arguments)
     paths = (str, bytes, getattr(sys.modules.get("os"), "PathLike", str))
-    texts = [_text(word) for each in lists for word in each if isinstance(word, paths)]
-    words = " ".join(texts).translate(_SEPARATORS).split()
-    if words and not _is_the_twin(words[0]):
-        readers = [word for word in words if word.rpartition("/")[2] in _READERS]
-        if readers and any(map(_is_the_twin, words[words.index(readers[0]) :])):
-            give_way(f"runs {readers[0]} on the interpreter's file")
+    texts = (_text(word) for word in command if isinstance(word, paths))
+    reader = ""
+    for word in " ".join(texts).translate(_SEPARATORS).split():
+        if word.rpartition("/")[2] in _READERS:
+            reader = word
+        elif reader and _original(word):
+            give_way(f"runs {reader} on {word}")
     return start(*arguments, **keywords)
 
 
