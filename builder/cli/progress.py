@@ -1,8 +1,10 @@
 """What builds are doing, on standard error: live rows on a terminal, else a line a phase."""
 
+import re
 import sys
 import threading
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from textwrap import indent
 from typing import TYPE_CHECKING, Self
@@ -29,6 +31,10 @@ _DOING = {
     Phase.BUILD: "building the wheel",
     Phase.FINISH: "checking the wheel",
 }
+
+# As ninja and CMake's makefiles count their steps.
+_COUNT = re.compile(r"\s*\[ *(\d{1,6})(?:/([1-9]\d{0,5})|%)\]")
+_SECONDS_BETWEEN_COUNTS = 30
 
 verbose_option = click.option("-v", "--verbose", count=True, help="Show the log as it is written.")
 quiet_option = click.option("-q", "--quiet", count=True, help="Show only warnings and errors.")
@@ -101,6 +107,8 @@ class _Row:
         self._label = label
         self._doing = ""
         self._said: set[str] = set()
+        self._count: tuple[int, int] | None = None
+        self._counted_at = time.monotonic()
 
     def __call__(self, event: Event) -> None:
         nested = False
@@ -109,11 +117,12 @@ class _Row:
         match event:
             case events.PhaseStarted(phase, package):
                 self._doing = f"{package}: {_DOING[phase]}" if nested else _DOING[phase]
+                self._count = None
                 self._show(self._doing)
             case events.Progress(step, done, total):
                 self._show(step[:1].lower() + step[1:], done, total)
-            case events.Output(lines) if lines and self.task is not None:
-                self._show(f"{self._doing}: {lines[-1].strip():.200}")
+            case events.Output(lines) if lines:
+                self._show_output(lines)
             case events.Noted(message) if not self._display.quiet:
                 say(f"{self._label}: {message}", label="note:")
             case events.Warned(kind, message) if message not in self._said:
@@ -125,6 +134,15 @@ class _Row:
                     label="repair:",
                     colour="cyan",
                 )
+
+    def _show_output(self, lines: Sequence[str]) -> None:
+        for match in filter(None, map(_COUNT.match, lines)):
+            self._count = int(match[1]), int(match[2] or 100)
+        if self.task is not None:
+            self._show(f"{self._doing}: {lines[-1].strip():.200}", *self._count or ())
+        elif self._count and time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
+            self._counted_at = time.monotonic()
+            self._show(f"{self._doing} [{self._count[0]}/{self._count[1]}]")
 
     def _show(self, doing: str, done: int = 0, total: int | None = None) -> None:
         text = printable(f"{self._label}: {doing}").expandtabs(1)

@@ -1,9 +1,11 @@
 """Where a build takes place: its source, its virtual environment, and a sandbox around them."""
 
+import os
+import re
 import shutil
 import threading
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +22,7 @@ from builder.environment.plan import BuildPlan, Needs
 from builder.environment.rust import toolchain
 from builder.environment.rust.project import locked_crates, uses_rust
 from builder.environment.rust.registry import fetch_crates, registry_url
-from builder.environment.venv import PinnedWheel, Venv
+from builder.environment.venv import PYTHON, PinnedWheel, Venv
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Phase
 from builder.index.fetcher import Fetcher
@@ -36,6 +38,7 @@ from builder.sources.unpack import unpack
 from builder.targets.configure import BUILD, HOOKS, VENV, gcc_specs, specs_path
 from builder.targets.hostspeed import compile_cache_mounts
 from builder.targets.roots import Roots, lock_digest
+from builder.util.files import open_untrusted
 from builder.util.memory import MEMORY_PER_JOB
 from builder.util.trees import make_folder, put_file, vacate
 
@@ -44,6 +47,7 @@ JOB_VARIABLES = (
     *("CARGO_BUILD_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"),
     *("MAX_CONCURRENCY", "MAX_JOBS", "NPY_NUM_BUILD_JOBS"),
 )
+_PROBE_LOG = "/dev/shm/.pkg-config.log"
 _PHASES = {"build": Phase.BUILD_DEPENDENCIES, "backend": Phase.BACKEND_DEPENDENCIES}
 
 
@@ -117,7 +121,7 @@ class BuildEnvironment:
                 self.spec,
                 limits,
                 cancel=self._cancel,
-                one_core=recipe.jobs == 1,
+                cores=1 if recipe.jobs == 1 else max(1, limits.memory // MEMORY_PER_JOB),
             )
         )
         if self.plan.twin:
@@ -138,7 +142,20 @@ class BuildEnvironment:
                 return wheels
             self.installed += wheels
             self._venv.install(wheels, self._emit)
+            if stage == "build":
+                self._cythonize()
         return None
+
+    def failed_probes(self) -> list[str]:
+        """List what pkg-config last looked for in vain. Call `stop` first."""
+        name, limit = os.path.basename(_PROBE_LOG), 10**6
+        with (
+            suppress(BuildFailure),
+            open_untrusted(self.folder / "shm", name, limit=limit, cause=Cause.LIMIT) as file,
+        ):
+            text = file.read(limit).decode(errors="replace")
+            return re.findall(r"^([\w.+-]+) (?:.* )?NOT-FOUND$", text, re.MULTILINE)
+        return []
 
     def stop(self) -> None:
         """End every process of the sandbox, and leave the files."""
@@ -196,10 +213,27 @@ class BuildEnvironment:
             msgspec.structs.replace(root.platform, cpuinfo=cpuinfo),
             folder,
             mounts=mounts,
-            environment=dict.fromkeys(JOB_VARIABLES, str(jobs)) | dict(self.variables),
+            environment={
+                **dict.fromkeys(JOB_VARIABLES, str(jobs)),
+                "PKG_CONFIG_LOG": _PROBE_LOG,
+                **self.variables,
+            },
             cores=recipe.jobs and min(recipe.jobs, root.platform.cores),
             network=plan.allow_network,
         )
+
+    def _cythonize(self) -> None:
+        assert self._sandbox
+        for name in self.plan.recipe.cythonize:
+            stem, _, suffix = name.rpartition(".")
+            language = ["--cplus"] if suffix == "cpp" else []
+            argv = [PYTHON, "-m", "cython", "-2", *language, "-I.", "-o", name, f"{stem}.pyx"]
+            if self._sandbox.run(Command(argv, SOURCE), self.output.add):
+                message = f"Cython cannot generate {name} again."
+                lines = self.output.lines[-8:]
+                raise BuildFailure(
+                    Cause.BUILD_ERROR, message, hint="Try a newer release.", lines=lines
+                )
 
     def _apply_patches(self, sandbox: Sandbox) -> None:
         for patch in self.plan.recipe.patches:

@@ -54,6 +54,9 @@ class Attempt:
     failed_hook: str = ""
     findings: Sequence[Diagnosis] = ()
     """What a repair might mend."""
+    failed_probes: Sequence[str] = ()
+    forced_name: str = ""
+    """The name that the backend gave the wheel, if its platform tag had to be replaced."""
 
     def failed(self, error: BuildFailure | OSError) -> "Attempt":
         """Return this attempt, ended by a failure that the host saw for itself."""
@@ -114,9 +117,12 @@ def _run_hooks(
                         return replace(attempt, needs=tools)
                     env.installed += tools
                     wheel = manylinux.carry_libraries(wheel, tools, env, ctx, emit)
-            attempt = replace(attempt, wheel=wheel)
+            forced_name = filename if wheel.filename != filename else ""
+            attempt = replace(attempt, wheel=wheel, forced_name=forced_name)
         except HookError as error:
+            env.stop()
             attempt = replace(attempt, failed_hook=error.hook, findings=_diagnose(error, env))
+            attempt = replace(attempt, failed_probes=env.failed_probes())
         except (BuildFailure, OSError) as error:
             attempt = attempt.failed(error)
         return replace(

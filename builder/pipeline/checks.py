@@ -1,17 +1,18 @@
 """What is checked of every wheel that we build."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from posixpath import basename
 
 from builder import events
 from builder.environment.runtime import RuntimeEnvironment
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
 from builder.pipeline.attempt import Attempt
+from builder.pipeline.completeness import gaps
 from builder.pipeline.context import BuildContext
+from builder.pipeline.libraries import opened_at_run_time
 from builder.pipeline.postprocess import retag
+from builder.pipeline.published import Published
 from builder.recipes.diagnosis import findings
 from builder.recipes.repairs import mendable_in_a_wheel
 from builder.records.model import BuildWarning, Wheel
@@ -19,22 +20,16 @@ from builder.sandbox.protocol import GUEST_CODE, Command, Mount
 from builder.targets.configure import BUILD, owners
 from builder.util.trees import make_folder
 from builder.wheels.archive import WheelArchive, open_wheel, unpack
-from builder.wheels.inspection import Inspection, compiled_modules, inspect
+from builder.wheels.inspection import Inspection, inspect
 from builder.wheels.names import named_for_its_code
 
 # On every Debian system, and so not worth naming.
 EVERYWHERE = {"libc6", "libgcc-s1"}
-_BUILDING_EXTENSION = re.compile(r"building '([\w./]+)' extension")
 _MOST_WARNINGS = 20
 
 
-def check_wheel(
-    ctx: BuildContext, attempt: Attempt, published: Iterable[str], emit: Emit
-) -> Attempt:
-    """Add the wheel's warnings and Debian packages to an attempt.
-
-    `published` are the compiled modules of the release's own wheels.
-    """
+def check_wheel(ctx: BuildContext, attempt: Attempt, published: Published, emit: Emit) -> Attempt:
+    """Add the wheel's warnings and Debian packages to an attempt."""
     assert attempt.wheel and attempt.plan
     wheel, root = attempt.wheel, attempt.plan.system.root
     with (
@@ -45,23 +40,24 @@ def check_wheel(
         inspection = inspect(archive, root.platform, folder)
         _refuse_foreign(inspection, wheel)
         needed = set(owners(root.path, inspection.external_libraries).values())
+        warnings = list(inspection.warnings)
+        try:
+            needed |= opened_at_run_time(ctx, attempt.plan.sdist, archive, inspection, emit)
+        except BuildFailure as failure:
+            what = "The libraries that the wheel opens as it runs were not looked up."
+            warnings.append(_unchecked(ctx, what, failure))
         packages = sorted((needed - EVERYWHERE) | set(attempt.recipe.runtime_apt))
-        warnings = [*inspection.warnings, *_load(ctx, archive, inspection.extensions, packages)]
-    evidence = [warning.message for warning in warnings if warning.kind == "load"]
-    if dropped := _dropped_extensions(attempt.output, wheel):
-        message = f"These extensions failed to compile and were left out: {', '.join(dropped)}."
-        warnings.append(BuildWarning("dropped-extension", message))
-        evidence += attempt.output
-    if lacking := sorted({*published} - {*dropped} - compiled_modules(wheel.members)):
-        message = f"The release's published wheels also have: {', '.join(lacking[:50])}."
-        warnings.append(BuildWarning("missing-modules", message))
+        warnings += _load(ctx, archive, inspection.extensions, packages)
+        lacks = list(gaps(archive, inspection, attempt, published))
+    unloadable = [warning.message for warning in warnings if warning.kind == "load"]
+    mendable = mendable_in_a_wheel(findings(unloadable)) if unloadable else []
     wheel = named_for_its_code(wheel, root.platform.machine, fits_armv6=inspection.fits_armv6)
     return replace(
         attempt,
         wheel=retag(wheel, wheel.tags, ctx.cache, ctx.settings),
-        warnings=warnings,
+        warnings=[*warnings, *(warning for warning, _ in lacks)],
         apt_dependencies=tuple(packages),
-        findings=mendable_in_a_wheel(findings(evidence)) if evidence else [],
+        findings=[*mendable, *(finding for _, found in lacks for finding in found)],
     )
 
 
@@ -74,10 +70,7 @@ def _load(
     try:
         root = ctx.preparer.runtime_root(packages)
     except BuildFailure as failure:
-        if failure.cause is not Cause.INDEX_UNAVAILABLE or ctx.settings.strict:
-            raise
-        message = f"The extensions were not test-loaded. {failure.message}"
-        return [BuildWarning("unchecked", message)]
+        return [_unchecked(ctx, "The extensions were not test-loaded.", failure)]
     warnings: list[BuildWarning] = []
 
     def collect(lines: Sequence[str]) -> None:
@@ -97,6 +90,13 @@ def _load(
     return warnings
 
 
+def _unchecked(ctx: BuildContext, what: str, failure: BuildFailure) -> BuildWarning:
+    """Turn the want of an index into a warning, and raise any other failure."""
+    if failure.cause is not Cause.INDEX_UNAVAILABLE or ctx.settings.strict:
+        raise failure
+    return BuildWarning("unchecked", f"{what} {failure.message}")
+
+
 def _refuse_foreign(inspection: Inspection, wheel: Wheel) -> None:
     if inspection.foreign:
         raise BuildFailure(
@@ -105,9 +105,3 @@ def _refuse_foreign(inspection: Inspection, wheel: Wheel) -> None:
             hint="The sdist may ship it ready-made. Try another release, or tell its authors.",
             lines=[str(binary) for binary in inspection.foreign[:10]],
         )
-
-
-def _dropped_extensions(output: Sequence[str], wheel: Wheel) -> list[str]:
-    started = {match[1] for match in map(_BUILDING_EXTENSION.match, output) if match}
-    present = {basename(name).partition(".")[0] for name in wheel.members if ".so" in name}
-    return sorted(name for name in started if re.split("[./]", name)[-1] not in present)

@@ -1,15 +1,19 @@
-"""The Debian libraries that a build's own requirements link to."""
+"""Debian libraries that no build names: those of its requirements, and those opened at run time."""
 
 from collections.abc import Sequence
+from posixpath import basename
 
 from builder.environment.plan import BuildPlan, Needs
 from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, Cause
+from builder.events import Emit
 from builder.pipeline.context import BuildContext
 from builder.records.recipe import Recipe
+from builder.sources.sdist import Sdist
 from builder.targets.configure import owners
-from builder.wheels.archive import open_wheel
-from builder.wheels.inspection import inspect
+from builder.wheels.archive import WheelArchive, open_wheel
+from builder.wheels.contents import library_stem, loaded_libraries
+from builder.wheels.inspection import Inspection, inspect
 
 
 def missing_libraries(
@@ -31,6 +35,34 @@ def missing_libraries(
         packages.update(_providers(ctx, absent))
     packages -= {*(package.name for package in root.lock), *plan.recipe.apt}
     return Needs(Recipe(apt=tuple(sorted(packages)))) if packages else None
+
+
+def opened_at_run_time(
+    ctx: BuildContext, sdist: Sdist, wheel: WheelArchive, inspection: Inspection, emit: Emit
+) -> set[str]:
+    """Name the packages with the libraries that a wheel opens through ctypes or cffi."""
+    loaded = loaded_libraries(wheel)
+    carried = {library_stem(basename(binary.path)) for binary in inspection.binaries}
+    stems = loaded.any_version - carried
+    files = {name for name in loaded.exactly if library_stem(name) not in carried}
+    # Debian's Depends has what matters, but for a compiled wheel also what Debian's build links to.
+    asks_debian = sdist.promised and not inspection.binaries and (stems or files or loaded.unnamed)
+    project = ctx.preparer.indexes.project(sdist.name) if asks_debian else None
+    if project and project.to_run:
+        return set(project.to_run)
+    if not (stems or files):
+        return set()
+    contents = ctx.preparer.contents(emit)
+    found: dict[str, str] = {}
+    # A name with no version comes last, since only a development package has that file.
+    versioned_first = sorted(files, key=lambda name: (name.endswith(".so"), name))
+    for kind, name in [
+        *(("any-soname", s) for s in stems),
+        *(("soname", f) for f in versioned_first),
+    ]:
+        for provider in contents.providers(kind, name)[:1]:
+            found.setdefault(name if kind == "any-soname" else library_stem(name), provider.package)
+    return set(found.values())
 
 
 def _linked_to(ctx: BuildContext, wheel: PinnedWheel) -> list[str]:

@@ -21,7 +21,7 @@ from builder.pipeline.checks import check_wheel
 from builder.pipeline.context import BuildContext
 from builder.pipeline.libraries import missing_libraries
 from builder.pipeline.outputs import host_faults
-from builder.pipeline.published import published_modules
+from builder.pipeline.published import published_wheel
 from builder.pipeline.recording import failed_record, make_record
 from builder.pipeline.results import announce_reuse
 from builder.pipeline.retry import RepairSearch
@@ -76,7 +76,7 @@ def _build_with_repairs(
 ) -> Record:
     search = RepairSearch(ctx, sdist, recipe, journal)
     with ThreadPoolExecutor(1) as pool:
-        published = pool.submit(published_modules, ctx.finder, ctx.cache, sdist)
+        published = pool.submit(published_wheel, ctx.finder, ctx.cache, sdist)
         while candidate := search.next_recipe():
             attempt = Attempt(candidate, sdist.name, sdist.version)
             try:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import msgspec
+from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from builder.cache.store import Cache
@@ -15,7 +16,7 @@ from builder.settings import Settings
 from builder.sources.unpack import EARLIEST
 from builder.util.files import open_untrusted
 from builder.wheels.archive import check_tags, open_wheel
-from builder.wheels.names import with_tags
+from builder.wheels.names import with_own_platform, with_tags
 from builder.wheels.rewrite import rewrite
 
 
@@ -33,8 +34,15 @@ def canonicalize_wheel(
         open_wheel(file, filename, settings) as wheel,
     ):
         name, version = check_identity(wheel.metadata, env.plan)
-        check_tags(wheel, env.plan.system.root.platform)
-        members = rewrite(wheel, canonical, timestamp=int(epoch) if epoch.isdecimal() else EARLIEST)
+        platform, replaced = env.plan.system.root.platform, {}
+        if not settings.no_repair and (own := with_own_platform(filename, platform)):
+            filename, tags = own, sorted(map(str, parse_wheel_filename(own)[3]))
+            with wheel.open(member := f"{wheel.dist_info}/WHEEL") as content:
+                replaced = {member: with_tags(content.read(), tags)}
+        else:
+            check_tags(wheel, platform)
+        timestamp = int(epoch) if epoch.isdecimal() else EARLIEST
+        members = rewrite(wheel, canonical, timestamp=timestamp, replaced=replaced)
     path = cache.add_file(canonical, move=True)
     size = path.stat().st_size
     return name, version, Wheel(filename=filename, size=size, sha256=path.name, members=members)

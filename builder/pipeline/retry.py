@@ -1,31 +1,36 @@
 """Decides what the next attempt at a build is, from how the last ones went."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeVar
 
 import msgspec
 from packaging.requirements import Requirement
 
 from builder.errors import BuildFailure, Cause
-from builder.events import Emit, Repairing, RepairTakenBack
+from builder.events import Emit, Repairing, RepairTakenBack, Warned
 from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
 from builder.pipeline.history import History, LastFailure
+from builder.pipeline.other_targets import with_other_targets
 from builder.recipes.declared import Declared
 from builder.recipes.diagnosis import Diagnosis
-from builder.recipes.repairs import Situation, explain_failure, propose_repairs, warnings_for
+from builder.recipes.repairs import explain_failure, propose_repairs, warnings_for
+from builder.recipes.situation import Situation
 from builder.records.model import Repair, with_repairs
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
 from builder.sources.unpack import unpack
-from builder.targets.configure import owners
 from builder.targets.contents import Contents
-from builder.targets.locks import RUST_COMPILERS
+from builder.targets.projects import DebianProject
+
+T = TypeVar("T")
 
 _MOST_ATTEMPTS = 16
 _MOST_FRUITLESS = 4
 _VAGUE_CATEGORIES = ("old-tools", "unrecognised", "module")
+_GUESSED_FROM = ("unrecognised", "compiler", "prose")
 _LATER_CAUSES = (Cause.LIMIT, Cause.BAD_WHEEL, Cause.IDENTITY_MISMATCH, Cause.REQUIRES_PYTHON)
 # Repairs that change the build requirements, which can bring such failures of their own.
 _GUESSES = ("older-tools", "build-requirement")
@@ -79,7 +84,7 @@ class RepairSearch:
         elif (
             self._best and self._trying and not self._is_progress(self._best, attempt, self._trying)
         ):
-            if attempt.failure and self._trying.repair.kind != "older-tools":
+            if attempt.failure and not _is_a_guess(self._trying):
                 self._beyond = self._beyond or (self._trying.repair, attempt.failure)
             self._take_back(self._trying)
         else:
@@ -91,6 +96,10 @@ class RepairSearch:
         assert best
         if best.wheel:
             self._history.note_success(self.repairs, best.build_requires)
+            if best.forced_name:
+                problem = f"No installer on the target takes {best.forced_name}."
+                remedy = "the target's own platform tag"
+                self._announce(Repair(kind="tag", problem=problem, remedy=remedy, recipe=Recipe()))
             return replace(
                 best, warnings=[*best.warnings, *warnings_for(self.repairs, best.output)]
             )
@@ -162,6 +171,8 @@ class RepairSearch:
             findings=attempt.findings,
             contents=lambda: self._contents,
             declared=lambda: self._declared,
+            debian=lambda: self._debian,
+            failed_probes=attempt.failed_probes,
         )
 
     def _is_declared(self, requirement: str) -> bool:
@@ -177,27 +188,31 @@ class RepairSearch:
 
     @cached_property
     def _contents(self) -> Contents | None:
+        return self._ask_debian(lambda: self._ctx.preparer.contents(self._emit))
+
+    @cached_property
+    def _debian(self) -> DebianProject | None:
+        if not self._sdist.promised:  # A local project only shares its name with Debian's.
+            return None
+        return self._ask_debian(lambda: self._ctx.preparer.indexes.project(self._sdist.name))
+
+    def _ask_debian(self, question: Callable[[], T]) -> T | None:
         try:
-            return self._ctx.preparer.contents()
+            return question()
         except BuildFailure as failure:
             if failure.cause is not Cause.INDEX_UNAVAILABLE:
                 raise
+            message = f"Missing Debian packages cannot be looked up. {failure.message}"
+            self._emit(Warned("index", message))
             return None
 
     def _explain(self, attempt: Attempt) -> Diagnosis:
-        situation = self._situation(attempt)
-        finding = explain_failure(situation, self._cleared)
-        if not finding.category.startswith("newer-"):
-            return finding
-        packages = {
-            "newer-rust": RUST_COMPILERS,
-            "newer-package": [finding.subject],
-            "newer-library": list(owners(situation.root.path, [f"{finding.subject}.pc"]).values()),
-        }[finding.category]
-        hint = "No target has a new enough one. Try an older release."
-        if targets := self._ctx.preparer.targets_with_newer(packages, finding.version):
-            hint = f"Build with --target {' or '.join(targets)}, which has it."
-        return replace(finding, hint=hint)
+        finding = explain_failure(self._situation(attempt), self._cleared)
+        return with_other_targets(finding, attempt, self._ctx)
+
+
+def _is_a_guess(proposal: _Proposal) -> bool:
+    return proposal.repair.kind == "older-tools" or proposal.finding.category in _GUESSED_FROM
 
 
 def _key(finding: Diagnosis) -> tuple[str, str]:

@@ -69,10 +69,12 @@ def findings(lines: Sequence[str]) -> list[Diagnosis]:
     lines = [without_credentials(line[:_WIDEST_LINE]) for line in unfolded(lines)]
     text = "\n".join("" if _QUOTED_SOURCE.match(line) else line for line in lines)
     found = [each for rule in rules() for each in _matches(rule, text, lines)]
-    # A failed download or a missing program stops a build at once, or not at all.
+    # A failed download, a missing program or a wrong flag stops a build at once, or not at all.
     if errors := [each.at for each in found if each.category == "compiler"]:
         found.sort(
-            key=lambda each: each.category in ("network", "program") and each.at < min(errors)
+            key=lambda each: (
+                each.category in ("network", "program", "x86") and each.at < min(errors)
+            )
         )
     return [*found, _unrecognised(lines)]
 

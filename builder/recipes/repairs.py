@@ -2,29 +2,27 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from builder.errors import Cause
-from builder.recipes.declared import Declared
 from builder.recipes.diagnosis import Diagnosis
-from builder.records.model import BuildRequirement, BuildWarning, Repair
+from builder.recipes.situation import Remedy, Situation
+from builder.recipes.system import as_debian_builds_it, external, probed, system_packages
+from builder.records.model import BuildWarning, Repair
 from builder.records.recipe import Recipe
-from builder.sources.sdist import Sdist
-from builder.targets.contents import Contents, Provider
-from builder.targets.roots import Root
+from builder.util.text import listed
 
 SYSTEM_CATEGORIES = ("header", "library", "soname", "pkg-config", "cmake", "program", "prose")
 
 _RASPBERRY_PI = (
     "Hardware\t: BCM2835\nRevision\t: a02082\nModel\t\t: Raspberry Pi 3 Model B Rev 1.2\n"
 )
-_ALTERNATIVES = 2
-_LIST_SEPARATOR = re.compile(r",? and |, ")
 _GOES_STALE_AFTER = timedelta(days=90)
 # Build requirements that cannot be why C fails to compile.
 _PACKAGING_TOOLS = {"packaging", "setuptools", "wheel"}
@@ -32,21 +30,6 @@ _LAX_C = re.compile(
     r"warning: .*\[-W(implicit-function-declaration|implicit-int|incompatible-pointer-types"
     r"|int-conversion|return-mismatch|declaration-missing-parameter-type)\]"
 )
-
-
-@dataclass(frozen=True)
-class Situation:
-    """The attempt that is to be mended."""
-
-    sdist: Sdist
-    recipe: Recipe
-    root: Root
-    requirements: Sequence[BuildRequirement]
-    findings: Sequence[Diagnosis]
-    contents: Callable[[], Contents | None]
-    """Opens the target's index of files, which is large, if it can be had."""
-    declared: Callable[[], Declared]
-    """Reads what the source names, for which it must be unpacked."""
 
 
 def propose_repairs(situation: Situation) -> Iterator[tuple[Diagnosis, Repair]]:
@@ -80,7 +63,7 @@ def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagn
         return _explain_module(finding, situation)
     if finding.category not in SYSTEM_CATEGORIES:
         return finding
-    for _, _, recipe in _system_packages(finding, situation):
+    for _, _, recipe in system_packages(finding.category, finding.subject, situation):
         return replace(finding, hint=f"Pass --apt {' --apt '.join(recipe.apt)}.")
     if finding.category == "prose":  # A guess that Debian does not bear out.
         return explain_failure(situation, [*cleared, finding])
@@ -104,6 +87,12 @@ def warnings_for(repairs: Sequence[Repair], output: Sequence[str]) -> Iterator[B
                 "the code."
             )
             yield BuildWarning("compiler", "\n".join([message, *list(places)[:5]]))
+        if repair.recipe.cythonize:
+            message = (
+                f"Cython made {listed(repair.recipe.cythonize, 5)} anew, without any directives "
+                "that the package's authors gave it from outside the files."
+            )
+            yield BuildWarning("compiler", message)
         if repair.kind == "board":
             message = (
                 "The build was shown a Raspberry Pi 3, and may have chosen code for that model."
@@ -125,12 +114,20 @@ def _explain_module(finding: Diagnosis, situation: Situation) -> Diagnosis:
     return replace(finding, hint=hint)
 
 
-def _remedies(
-    finding: Diagnosis, main: Diagnosis, situation: Situation
-) -> Iterator[tuple[str, str, Recipe]]:
+def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iterator[Remedy]:
     match finding.category:
         case category if category in SYSTEM_CATEGORIES:
-            yield from _system_packages(finding, situation)
+            yield from external(situation)
+            yield from system_packages(finding.category, finding.subject, situation)
+            yield from as_debian_builds_it(situation)
+        case "file" if re.fullmatch(r"[a-z][\w+-]+", finding.subject):
+            # Python words a program that it cannot start as it words a missing file.
+            yield from system_packages("program", finding.subject, situation)
+        case "lacking":
+            yield from external(situation)
+            yield from as_debian_builds_it(situation)
+        case "old-python":
+            yield from _regenerated(situation)
         case "crash":
             yield "retry", "the same inputs once more", Recipe()
         case "board":
@@ -156,42 +153,24 @@ def _remedies(
                     Recipe(build_constraints=(limit,), build_requires=(limit,)),
                 )
         case "unrecognised" if finding is main:
+            yield from external(situation)
+            yield from probed(situation)
+            yield from as_debian_builds_it(situation)
             yield from _older_tools(situation)
         case "compiler" if finding is main:
+            yield from external(situation)
+            yield from probed(situation)
+            yield from as_debian_builds_it(situation)
             if {pin.name for pin in situation.requirements} - _PACKAGING_TOOLS:
                 yield from _older_tools(situation)
 
 
-def _system_packages(finding: Diagnosis, situation: Situation) -> Iterator[tuple[str, str, Recipe]]:
-    if len(names := _LIST_SEPARATOR.split(finding.subject)) > 1:
-        # A build that names several at once says the same until it has them all.
-        each = (_missing_providers(replace(finding, subject=n), situation) for n in names)
-        if packages := tuple(providers[0].package for providers in each if providers):
-            yield (
-                "system-package",
-                f"the Debian packages {', '.join(packages)}",
-                Recipe(apt=packages),
-            )
-        return
-    for provider in _missing_providers(finding, situation)[:_ALTERNATIVES]:
-        recipe = Recipe(apt=(provider.package,))
-        remedy = f"the Debian package {provider.package}"
-        yield "system-package", remedy, recipe
-        if provider.detour:
-            known = situation.recipe.environment.get("CPATH")
-            path = {"CPATH": ":".join(filter(None, (known, provider.detour)))}
-            remedy = f"{remedy} and {provider.detour} on the include path"
-            yield "system-package", remedy, recipe | Recipe(environment=path)
-
-
-def _missing_providers(finding: Diagnosis, situation: Situation) -> list[Provider]:
-    if not (contents := situation.contents()):
-        return []
-    providers = contents.providers(finding.category, finding.subject)
-    installed = {package.name for package in situation.root.lock}
-    present = [provider for provider in providers if provider.package in installed]
-    # If the root has the file already, all that can be missing is the way to it.
-    return [provider for provider in present if provider.detour] if present else providers
+def _regenerated(situation: Situation) -> Iterator[Remedy]:
+    if files := situation.declared().generated:
+        # Cython 3 changed what some code means, so it is used only where 0.29 cannot be.
+        is_new = Version(situation.root.platform.python) >= Version("3.13")
+        recipe = Recipe(cythonize=files, build_requires=("cython" if is_new else "cython<3",))
+        yield "cythonize", f"{listed(files, 3)} generated again by Cython", recipe
 
 
 def _requirement_for(finding: Diagnosis, situation: Situation) -> str | None:
@@ -207,7 +186,7 @@ def _requirement_for(finding: Diagnosis, situation: Situation) -> str | None:
     return None if requirement.url or name in present else str(requirement)
 
 
-def _older_tools(situation: Situation) -> Iterator[tuple[str, str, Recipe]]:
+def _older_tools(situation: Situation) -> Iterator[Remedy]:
     released = situation.sdist.source.uploaded
     if released is None or not situation.requirements:
         return
@@ -230,5 +209,5 @@ def _earliest_tools(python_series: str) -> list[datetime]:
 
 def mendable_in_a_wheel(findings: Sequence[Diagnosis]) -> list[Diagnosis]:
     """Keep the findings that a repair can mend in a wheel that was built but lacks something."""
-    mendable = {*SYSTEM_CATEGORIES, "link-flag", "c-flag"} - {"soname"}
+    mendable = {*SYSTEM_CATEGORIES, "link-flag", "c-flag", "old-python"} - {"soname"}
     return [finding for finding in findings if finding.category in mendable and not finding.quiet]

@@ -38,6 +38,8 @@ class Recipe(
     """Build requirements that a program among `apt` stands in for."""
     rust: bool | None = None
     """Whether the build gets a Rust toolchain. Unset, its source decides."""
+    cythonize: tuple[Annotated[str, Meta(pattern=r"^[^-/\x00][^\x00]*\.c(pp)?\Z")], ...] = ()
+    """Files to generate again from the `.pyx` beside each."""
     cpuinfo: str | None = None
     """Lines to add to what /proc/cpuinfo says of each core."""
     c_flags: tuple[Flag, ...] = ()

@@ -38,17 +38,18 @@ def open_sandbox(
     limits: Limits,
     *,
     cancel: threading.Event | None = None,
-    one_core: bool = False,
+    cores: int | None = None,
 ) -> Iterator[Sandbox]:
     """Start a sandbox, without waiting for it.
 
-    Any thread can end the running command by setting `cancel`.
+    Any thread can end the running command by setting `cancel`. `cores` bounds the cores that it
+    may use, which is how ninja is kept from starting more compilers than there is memory for.
     """
     marker = f"\x01{os.urandom(12).hex()}:"
     spec = replace(spec, most_processes=limits.processes + _PROCESS_HEADROOM)
     settings = {
         "marker": marker,
-        "one_core": one_core,
+        "cores": cores,
         "processes": spec.most_processes,
         "variables": sorted({*spec.environment, *qemu_environment(spec.platform)}),
     }

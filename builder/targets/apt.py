@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -34,6 +35,13 @@ Acquire::IndexTargets::deb::Contents-deb-legacy {
   Description "Contents"; KeepCompressed "true"; Optional "true";
 };
 """
+_SOURCES = """
+Acquire::IndexTargets::deb::Sources {
+  MetaKey "$(COMPONENT)/source/Sources"; ShortDescription "Sources"; Description "Sources";
+  KeepCompressed "true"; Optional "true"; flatMetaKey "Sources"; flatDescription "Sources";
+};
+"""
+_RELATIONS = r"^(Package: |Binary: .*python3-|Build-Depends(-Arch)?: |Depends: )"
 # The few percent of a suite's files that a build can be missing.
 _WANTED_FILES = (
     r"^(usr/include/|(usr/)?s?bin/|(usr/)?lib/[^ ]*(\.(h|hpp|pc|cmake|a)|\.so[.0-9]*)[[:blank:]]"
@@ -69,7 +77,13 @@ class Apt:
 
     def contents(self) -> Path:
         """A file of `PATH SECTION/PACKAGE,...` lines for headers, libraries and programs."""
-        return self._cache.tree("contents", self._key, self._fetch_contents) / "contents"
+        fetch = partial(self._fetch_lines, _CONTENTS, ["*_Contents-*"], _WANTED_FILES)
+        return self._cache.tree("contents", self._key, fetch) / "contents"
+
+    def relations(self) -> Path:
+        """Return a file with the names and dependencies of all binary and source packages."""
+        fetch = partial(self._fetch_lines, _SOURCES, ["*_Packages*", "*_Sources*"], _RELATIONS)
+        return self._cache.tree("contents", digest(self._key, _RELATIONS), fetch) / "contents"
 
     def _resolve(self, names: Sequence[str]) -> tuple[DebianPackage, ...]:
         state = self._cache.tree("apt-lists", self._key, self._update)
@@ -141,12 +155,15 @@ class Apt:
         (state / "sources.list").write_text(without_credentials(sources))
         return result
 
-    def _fetch_contents(self, folder: Path) -> None:
+    def _fetch_lines(
+        self, configuration: str, indexes: Sequence[str], pattern: str, folder: Path
+    ) -> None:
+        """Fetch further indexes, and keep those of their lines that match `pattern`."""
         with self._cache.scratch("contents") as state, (folder / "contents").open("wb") as output:
-            self._update(state, _CONTENTS)
-            files = sorted(map(str, state.glob("lists/*_Contents-*")))
+            self._update(state, configuration)
+            files = [str(f) for name in indexes for f in sorted(state.glob(f"lists/{name}"))]
             reader = ["/usr/lib/apt/apt-helper", "cat-file", *files]
-            search = ["grep", "-aE", _WANTED_FILES]
+            search = ["grep", "-aE", pattern]
             with (
                 subprocess.Popen(reader if files else "true", stdout=subprocess.PIPE) as source,
                 subprocess.Popen(
@@ -157,7 +174,7 @@ class Apt:
                 while chunk := grep.stdout.read(1 << 20):
                     output.write(chunk.replace(b"\t", b" "))  # apt-ftparchive pads with tabs
             if source.returncode or grep.returncode > 1:
-                raise BuildFailure(Cause.HOST, "The suite's Contents index could not be unpacked.")
+                raise BuildFailure(Cause.HOST, "One of the suite's indexes could not be unpacked.")
 
     def _line(self, source: AptSource, *, gone: bool) -> str:
         if not os.path.isfile(source.keyring):

@@ -2,8 +2,8 @@
 
 import mmap
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 _MOST_HITS = 5000
@@ -24,15 +24,20 @@ class Provider:
 
 
 class Contents:
-    def __init__(self, index: Path, triplet: str) -> None:
+    def __init__(
+        self, index: Path, triplet: str, own_name: Callable[[str], str | None] = str
+    ) -> None:
+        """Where `index` is another suite's, `own_name` gives a package's name here, if any."""
         self._index = index
+        self._own_name = own_name
         self._arch = f"(?:{re.escape(triplet)}/)?"
 
     def providers(self, kind: str, name: str) -> list[Provider]:
-        """The packages that have `name`, best first. `kind` is a clue of `rules.toml`."""
+        """List the packages that have `name`, best first. `kind` is a category of `rules.toml`."""
         for needle, pattern in self._searches(kind, name):
             if found := self._find(needle, pattern, name):
-                return found
+                named = ((each, self._own_name(each.package)) for each in found)
+                return [replace(each, package=own) for each, own in named if own]
         return []
 
     def _searches(self, kind: str, name: str) -> Iterator[tuple[str, str]]:
@@ -49,6 +54,8 @@ class Contents:
                     yield f"/lib{name}{suffix} ", f"{lib}(?:[^/]+/)?lib{plain}{re.escape(suffix)}"
             case "soname":
                 yield f"/{name} ", f"{lib}(?:[^/]+/)?{plain}"
+            case "any-soname":
+                yield f"/lib{name}.so.", f"{lib}lib{plain}\\.so\\.\\d+"
             case "pkg-config":
                 yield f"/{name}.pc ", f"(?:{lib}|usr/share/)(?:[^/]+/)?pkgconfig/{plain}\\.pc"
                 yield f"/{name.lower()}.pc ", ".*/pkgconfig/[^/]+"

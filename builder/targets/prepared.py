@@ -22,6 +22,7 @@ from builder.targets.debs import Debs
 from builder.targets.definition import Target, all_targets
 from builder.targets.hostspeed import HostSpeed, host_speed
 from builder.targets.in_place import own_root, require_installed
+from builder.targets.indexes import SuiteIndexes
 from builder.targets.locks import Locks, upstream_version
 from builder.targets.roots import Lock, Root, Roots
 from builder.targets.twin import Twin, find_twin
@@ -43,6 +44,7 @@ class Preparer:
     def __init__(self, cache: Cache, fetcher: Fetcher, settings: Settings, target: Target) -> None:
         self.debs = Debs(cache, fetcher, settings)
         self.locks = Locks(cache, settings, target)
+        self.indexes = SuiteIndexes(cache, settings, target)
         self._cache = cache
         self._settings = settings
         self._target = target
@@ -86,10 +88,9 @@ class Preparer:
         lock = self.locks.current(emit)
         return self._root(self.locks.runtime(lock, packages), lock.tools, emit)
 
-    def contents(self) -> Contents:
+    def contents(self, emit: Emit = ignore) -> Contents:
         """Open the index that says which Debian package has a file."""
-        index = self.locks.apt(self.locks.current(ignore).created).contents()
-        return Contents(index, self._target.platform.triplet)
+        return self.indexes.contents(emit)
 
     def targets_with_newer(self, packages: Sequence[str], at_least: str) -> list[str]:
         """Name the targets for this machine in which one of `packages` is newer, and enough."""

@@ -220,9 +220,23 @@ def _pure_warning(native: dict[str, "ElfFile"]) -> str | None:
 def _empty_warning(wheel: WheelArchive) -> str | None:
     requirements = wheel.metadata.get_all("Requires-Dist", [])
     is_metapackage = any(not re.search(r"\bextra\s*==", line) for line in requirements)
-    if is_metapackage or not all(map(wheel.in_dist_info, wheel.names)):
+    if not all(map(wheel.in_dist_info, wheel.names)):
+        return None
+    if module := _missing_entry_point(wheel, requirements):
+        return f"The wheel has only metadata, and an entry point in {module}, which it lacks."
+    if is_metapackage:
         return None
     return "The wheel is empty: it has no code, no data and no requirements."
+
+
+def _missing_entry_point(wheel: WheelArchive, requirements: Sequence[str]) -> str | None:
+    """Name an entry point's package, if no requirement is likely to bring it."""
+    if (name := f"{wheel.dist_info}/entry_points.txt") not in wheel.names:
+        return None
+    with wheel.open(name) as file:
+        modules: list[str] = re.findall(r"= *(\w+)", file.read(10**6).decode(errors="replace"))
+    brought = re.sub(r"[-_.]", "", " ".join(requirements)).lower()
+    return next((each for each in modules if each.replace("_", "").lower() not in brought), None)
 
 
 def _some(items: Sequence[object], most: int = 3) -> str:

@@ -1,10 +1,12 @@
 """The file names that a wheel has earned."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
 from packaging.utils import parse_wheel_filename
 
+from builder.platforms import Platform
 from builder.records.model import Wheel
 
 
@@ -16,6 +18,17 @@ def named_for_its_code(wheel: Wheel, machine: str, *, fits_armv6: bool) -> Wheel
     names = (wheel.filename, newer) if fits_armv6 else (newer,)
     tags = tuple(sorted({str(tag) for name in names for tag in parse_wheel_filename(name)[3]}))
     return msgspec.structs.replace(wheel, filename=names[0], aliases=names[1:], tags=tags)
+
+
+def with_own_platform(filename: str, platform: Platform) -> str | None:
+    """Return a name that fits, for a wheel that claims a manylinux which its machine never had."""
+
+    def fits(name: str) -> bool:
+        return not parse_wheel_filename(name)[3].isdisjoint(platform.tag_ranks())
+
+    machine = re.escape(platform.machine)
+    own = re.sub(rf"-manylinux\w*_{machine}\.whl$", f"-linux_{platform.machine}.whl", filename)
+    return own if fits(own) and not fits(filename) else None
 
 
 def with_tags(wheel_file: bytes, tags: Sequence[str]) -> bytes:

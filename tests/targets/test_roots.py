@@ -10,6 +10,7 @@ from builder.pipeline.context import open_context
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets import hostspeed
 from builder.targets.definition import all_targets, load_target
+from builder.targets.host_tools import HOST_TOOL_TABLE
 from builder.util.trees import link_tree, resolve_inside
 from builder.util.userfiles import shipped_dir
 
@@ -68,7 +69,9 @@ def test_a_cross_compiler_that_differs_is_not_used(ctx, tmp_path, monkeypatch):
 
     speed = ctx.preparer.build_root([], events.append).speed
 
-    assert {*speed.tools} - {"ld"} == ({"as"} if ctx.preparer.engine.emulated else set())
+    assert {*speed.without(HOST_TOOL_TABLE).tools} - {"ld"} == (
+        {"as"} if ctx.preparer.engine.emulated else set()
+    )
     warned = [event for event in events if "c.o" in getattr(event, "message", "")]
     assert len(warned) == ctx.preparer.engine.emulated
 
@@ -80,7 +83,7 @@ def test_the_linker_runs_at_host_speed_if_it_can(ctx, tmp_path, monkeypatch, wor
         shutil.copytree(hostspeed._SHIMS, tmp_path, dirs_exist_ok=True)
         (tmp_path / "linker.sh").write_text("#!/.hs/bin/bash\nexit 126\n")
         monkeypatch.setattr(hostspeed, "_SHIMS", tmp_path)
-    speed = ctx.preparer.build_root([], ignore).speed
+    speed = ctx.preparer.build_root([], ignore).speed.without(HOST_TOOL_TABLE)
     assert (speed.tools, speed.caveat) == (("cc1", "cc1plus", "lto1", "as", *["ld"] * works), "")
 
 

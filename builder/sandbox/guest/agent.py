@@ -97,8 +97,10 @@ def main() -> None:
         keep_variables(SETTINGS["variables"])
         if has_own_users():
             lower_limit(resource.RLIMIT_NPROC, SETTINGS["processes"])
-    if SETTINGS["one_core"]:
-        os.sched_setaffinity(0, [max(os.sched_getaffinity(0))])
+    if SETTINGS["cores"]:
+        # At random, so that sandboxes do not all crowd onto the same ones.
+        cores = sorted(os.sched_getaffinity(0), key=lambda _: os.urandom(4))
+        os.sched_setaffinity(0, cores[: SETTINGS["cores"]])
     report(0)
     for line in sys.stdin.buffer:
         report(run(json.loads(line)))

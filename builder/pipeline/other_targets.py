@@ -1,0 +1,71 @@
+"""Failures that come from the age of a target's suite, and the targets where they would not."""
+
+import re
+from dataclasses import replace
+
+from packaging.version import Version
+
+from builder.errors import Cause
+from builder.pipeline.attempt import Attempt
+from builder.pipeline.context import BuildContext
+from builder.recipes.diagnosis import Diagnosis
+from builder.targets.configure import owners
+from builder.targets.definition import all_targets
+from builder.targets.locks import RUST_COMPILERS
+
+_LACKS_A_NAME = re.compile(
+    r"has no member named|is not a member of|not declared|has not been declared|undeclared"
+    r"|no matching function|does not name a type|unknown type name|#error"
+)
+_FIRST_WITH_WIDE_TIME = Version("2.38")
+"""Debian's 32-bit ports changed to a 64-bit time_t with this glibc."""
+
+
+def with_other_targets(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) -> Diagnosis:
+    """Return the finding, with the targets that would do better in its hint."""
+    assert attempt.plan
+    root = attempt.plan.system.root
+    packages: tuple[str, ...]
+    match finding.category:
+        case "narrow-time":
+            names = [
+                each.name
+                for each in all_targets()
+                if each.platform.machine == root.platform.machine
+                and Version(each.platform.glibc) < _FIRST_WITH_WIDE_TIME
+            ]
+            hint = f"Try a newer release, or --target {' or '.join(names)}, where it has 32."
+            return replace(finding, hint=hint) if names else finding
+        case "compiler" if _LACKS_A_NAME.search(finding.subject):
+            return _library_too_old(finding, attempt, ctx)
+        case "newer-rust":
+            packages = RUST_COMPILERS
+        case "newer-package":
+            packages = (finding.subject,)
+        case "newer-library":
+            packages = tuple(owners(root.path, [f"{finding.subject}.pc"]).values())
+        case _:
+            return finding
+    hint = "No target has a new enough one. Try an older release."
+    if targets := ctx.preparer.targets_with_newer(packages, finding.version):
+        hint = f"Build with --target {' or '.join(targets)}, which has it."
+    return replace(finding, hint=hint)
+
+
+def _library_too_old(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) -> Diagnosis:
+    """Blame a library that was added for the build, if the error names it or one of its headers."""
+    assert attempt.plan
+    root, said = attempt.plan.system.root, finding.subject.lower()
+    headers = re.findall(r"(?<![\w/])/(usr/include/[\w./+-]+)", "\n".join(finding.lines))
+    named = set(owners(root.path, headers).values())
+    for package in (each for each in root.lock if each.name in attempt.recipe.apt):
+        stem = re.sub(r"^lib|[\d.-]*-dev$", "", package.name)
+        is_named = package.name in named or (len(stem) > 2 and stem in said)
+        if is_named and (targets := ctx.preparer.targets_with_newer([package.name], "")):
+            return replace(
+                finding,
+                cause=Cause.MISSING_SYSTEM_PACKAGE,
+                message=f"{package.name} {package.version} is too old, it seems: {finding.subject:.200}",
+                hint=f"Build with --target {' or '.join(targets)}, which has a newer one.",
+            )
+    return finding

@@ -1,0 +1,71 @@
+"""The large indexes of a target's suite, each fetched only when a build has a question for it."""
+
+import threading
+from functools import cache, cached_property
+
+from packaging.version import Version
+
+from builder.cache.store import Cache
+from builder.errors import BuildFailure, Cause
+from builder.events import Emit, Warned, ignore
+from builder.settings import Settings
+from builder.targets.apt import Apt
+from builder.targets.contents import Contents
+from builder.targets.definition import Target, all_targets
+from builder.targets.locks import Locks
+from builder.targets.projects import DebianProject, find_project
+
+
+class SuiteIndexes:
+    def __init__(self, cache: Cache, settings: Settings, target: Target) -> None:
+        self._cache = cache
+        self._settings = settings
+        self._target = target
+        self._locks = Locks(cache, settings, target)
+        self._lock = threading.Lock()
+
+    def contents(self, emit: Emit = ignore) -> Contents:
+        """Open the index that says which package has a file: the suite's, or else a near one's."""
+        with self._lock:
+            contents, caveat = self._contents
+        if caveat:
+            emit(Warned("index", caveat))
+        return contents
+
+    def project(self, name: str) -> DebianProject | None:
+        """Return what Debian says of a Python project."""
+        return find_project(self._apt(self._locks).relations(), name)
+
+    @cached_property
+    def _contents(self) -> tuple[Contents, str]:
+        triplet = self._target.platform.triplet
+        try:
+            return Contents(self._apt(self._locks).contents(), triplet), ""
+        except BuildFailure as failure:
+            if failure.cause is not Cause.INDEX_UNAVAILABLE or not (other := self._nearest()):
+                raise
+        index = self._apt(Locks(self._cache, self._settings, other)).contents()
+        own, near = (each.sources[0].suite for each in (self._target, other))
+        caveat = f"No verified Contents index of {own} can be had, so that of {near} is used."
+        return Contents(index, triplet, cache(self._own_name)), caveat
+
+    def _apt(self, locks: Locks) -> Apt:
+        return locks.apt(self._locks.current(ignore).created)
+
+    def _nearest(self) -> Target | None:
+        """Find the target for this machine whose suite, from the same archive, is closest."""
+        ours, source = self._target.platform, self._target.sources[0]
+        others = [
+            each
+            for each in all_targets()
+            if each.platform.architecture == ours.architecture
+            and each.sources[0].url == source.url
+            and each.sources[0].suite != source.suite
+        ]
+        glibc = Version(ours.glibc).minor
+        return min(others, key=lambda t: abs(Version(t.platform.glibc).minor - glibc), default=None)
+
+    def _own_name(self, package: str) -> str | None:
+        # The change to a 64-bit time_t renamed many libraries.
+        names = (package, f"{package}t64", package.removesuffix("t64"))
+        return next((name for name in dict.fromkeys(names) if self._locks.newest([name])), None)
