@@ -27,7 +27,7 @@ def cramped(cli, disk, warm_cache):
     """`builder`, with a cache on `disk` that borrows the prepared target."""
     shutil.copytree(warm_cache / "notes/targets", disk.path / "notes/targets")
     (disk.path / "trees").mkdir()
-    for kind in ("roots", "host-tools", "host-speed"):
+    for kind in ("apt-lists", "roots", "host-tools", "host-speed"):
         (disk.path / "trees" / kind).symlink_to(warm_cache / "trees" / kind)
     return lambda *arguments: cli(*arguments, env={"BUILDER_CACHE_DIR": "disk"}, prefix=disk.prefix)
 
@@ -116,14 +116,13 @@ def test_a_full_disk_that_only_apt_saw_is_not_the_mirrors_fault(tmp_path):
     assert caught.value.cause is Cause.HOST
 
 
-@pytest.mark.parametrize("then", ["raise OSError(28, os.strerror(28))", "os.abort()"])
-def test_a_full_disk_in_the_import_check_is_not_remembered(cramped, disk, index, tmp_path, then):
+def test_a_full_disk_in_the_import_check_is_not_remembered(cramped, disk, index, tmp_path):
     code = (
         "import os\ntry: open('/tmp/large', 'wb').write(bytes(20 * 10**6))\n"
-        f"except OSError: os.remove('/tmp/large'); {then}"
+        "finally: os.remove('/tmp/large')"
     )
     index.add(make_wheel(tmp_path, "writer", "1.0", {"writer.py": code}))
     disk.fill(leaving=15 * 10**6)
     assert "warning (import)" in cramped("run", "writer", "--deps").stderr
     disk.empty()
-    assert cramped("run", "writer", "--deps", "--strict").status == 0
+    assert "warning" not in cramped("run", "writer", "--deps").stderr

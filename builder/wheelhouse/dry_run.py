@@ -75,6 +75,7 @@ class _Tree:
         self._ctx = ctx
         self._emit = emit
         self._steps: dict[str, Step] = {}
+        self._sources: dict[Candidate, Step] = {}
         self._metadata: dict[str, Metadata] = {}
         self._held: dict[Resolved, Collection[str]] = {}
 
@@ -95,8 +96,10 @@ class _Tree:
         ctx = self._ctx
         check = PublishedWheelCheck(ctx, self._emit, may_import=True)
         self._resolution = resolution = Resolution(request, ctx, check, self._reuse, self._emit)
-        held = {each.candidate.name for each in self._held}
-        resolution.run(self._held, self._steps.keys() - held)
+        provided = self._steps.keys() - {each.candidate.name for each in self._held}
+        resolution.run(self._held, provided)
+        while self._learn_from_the_cache():
+            resolution.run(self._held, provided)
         for each in resolution.chosen:
             candidate, name = each.candidate, each.candidate.name
             if candidate.is_wheel or name in self._steps:
@@ -104,7 +107,7 @@ class _Tree:
                 self._metadata[name] = metadata_of_wheel(each.path, name, ctx.settings.max_members)
                 continue
             self._metadata[name] = resolution.predictor.presume(candidate, each.path)
-            if (step := self._add(candidate)).action == "build":
+            if (step := self._steps.setdefault(name, self._step_of(candidate))).action == "build":
                 step.unknown = resolution.predictor.doubts.get(each.path.name, "")
         for name, failure in resolution.unresolved.items():
             self._steps.setdefault(name, Step(name, None, "fail", failure=failure.own))
@@ -127,16 +130,24 @@ class _Tree:
             step.unknown = UNKNOWN
         return []
 
-    def _add(self, candidate: Candidate) -> Step:
-        hashes = self._request.hashes.get(candidate.name, ())
-        top_level = self._resolution.is_named(candidate.name)
-        build = Build(candidate, candidate.name, hashes, top_level=top_level)
-        step = self._steps[candidate.name] = _step(build, self._ctx, self._emit)
-        return step
+    def _learn_from_the_cache(self) -> bool:
+        """Say whether a wheel that would be reused requires other things than was presumed."""
+        chosen = (each.candidate for each in self._resolution.chosen)
+        new = [c for c in chosen if not (c.is_wheel or c in self._sources or c.name in self._steps)]
+        records = filter(None, (self._step_of(candidate).record for candidate in new))
+        return False in [self._resolution.predictor.confirm(record) for record in records]
+
+    def _step_of(self, candidate: Candidate) -> Step:
+        if candidate not in self._sources:
+            hashes = self._request.hashes.get(candidate.name, ())
+            top_level = self._resolution.is_named(candidate.name)
+            build = Build(candidate, candidate.name, hashes, top_level=top_level)
+            self._sources[candidate] = _step(build, self._ctx, self._emit)
+        return self._sources[candidate]
 
     def _reuse(self, candidate: Candidate) -> Path:
         """Stand in for the build of a source that tells its version only when it is built."""
-        step = self._steps.get(candidate.name) or self._add(candidate)
+        step = self._steps.setdefault(candidate.name, self._step_of(candidate))
         if step.record and step.record.wheel:
             return self._ctx.cache.path_of(step.record.wheel.sha256)
         step.unknown = "" if step.failure else UNKNOWN

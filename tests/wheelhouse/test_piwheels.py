@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support.cli import Cli
+from tests.support.dists import make_wheel
 from tests.support.index import LoopbackIndex, Reply
 from tests.support.piwheels import add_compiled, default_indexes
 from tests.support.projects import extension_sdist
@@ -47,8 +48,10 @@ def test_a_build_can_import_its_wheel_and_is_verified(cli, index, piwheels, shel
 
 
 @pytest.mark.parametrize(("broken", "kind"), [("/files/*", "passed-over"), ("/simple/*", "index")])
-def test_without_it_the_source_is_built(cli, index, piwheels, broken, kind):
+def test_without_it_the_source_is_built(cli, index, piwheels, shelf, broken, kind):
+    shelf.sdist("rare", "1")
+    piwheels.add(make_wheel(shelf.folder, "rare", "1", {"rare.py": "# in no cache"}))
     piwheels.always(broken, Reply(503))
-    ran = cli.run("linked", "--deps", "--retries", "0", **default_indexes(index, piwheels))
-    assert ran.wheel.name == "linked-1-py3-none-any.whl"
+    ran = cli.run("rare", "--deps", "--retries", "0", **default_indexes(index, piwheels))
+    assert (ran.status, ran.record["package"]) == (0, "rare")
     assert f"warning ({kind}):" in ran.stderr
