@@ -23,6 +23,8 @@ from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
 
 COMMAND_LINE = "the command line"
+NOT_NAMED = "a wheel's metadata"
+"""The origin of an entry that no user wrote."""
 _HASH_IN_URL = re.compile(r"[#&](sha256|sha384|sha512)=([0-9a-fA-F]+)")
 
 

@@ -16,7 +16,7 @@ from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolver import Resolved, resolve
 from builder.wheelhouse.prediction import MetadataPredictor
 from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request
+from builder.wheelhouse.request import NOT_NAMED, Request
 
 # Beyond this many projects out of reach, it is the index that is down, and trying on is futile.
 _MOST_OUTAGES = 2
@@ -34,7 +34,7 @@ class Resolution:
         emit: Emit,
     ) -> None:
         """`build` is only for a source that tells its version in no other way."""
-        self.roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
+        self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
         self.chosen: list[Resolved] = []
         self.unresolved: dict[str, ProjectFailure] = {}
         self.doubts: list[Warned] = []
@@ -69,7 +69,7 @@ class Resolution:
                 return
 
     def is_named(self, project: str) -> bool:
-        return any(canonicalize_name(root.name) == project for root in self.roots)
+        return any(e.project == project and e.origin != NOT_NAMED for e in self._request.entries)
 
     def _resolve(
         self, held: Mapping[Resolved, Collection[str]], provided: Sequence[str]
@@ -81,7 +81,7 @@ class Resolution:
         ]
         self.doubts.clear()
         return resolve(
-            [*pins, *self.roots],
+            [*pins, *self._roots],
             finder=self._finder,
             build=self._build,
             presume=self.predictor.presume,
@@ -101,7 +101,7 @@ class Resolution:
         message = f"Not tried, after several other projects failed like this: {outage.message}"
         failure = BuildFailure(outage.cause, message, hint=outage.hint, permanent=outage.permanent)
         chosen = {each.candidate.name for each in self.chosen}
-        for name in (canonicalize_name(root.name) for root in self.roots):
+        for name in (canonicalize_name(root.name) for root in self._roots):
             if name not in chosen:
                 self.unresolved.setdefault(name, ProjectFailure(name, failure))
 

@@ -11,7 +11,7 @@ from builder.index.metadata import Metadata
 from builder.index.repositories import is_private
 from builder.index.urls import shown
 from builder.resolve.entries import Entry
-from builder.wheelhouse.request import Request, kernels_of, project_of
+from builder.wheelhouse.request import NOT_NAMED, Request, kernels_of, project_of
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def for_other_kernels(
         if project in request.for_other_kernels:
             entries.append(request.for_other_kernels[project])
         elif unmet.asker not in request.locked and not is_private(unmet.requirement.url or ""):
-            entries.append(Entry(unmet.requirement, unmet.asker))
+            entries.append(Entry(unmet.requirement, NOT_NAMED))
     return entries
 
 

@@ -74,10 +74,10 @@ def test_a_project_takes_nothing_from_a_stranger(cli, index, tmp_path, path):
         publish_releases(tmp_path / "files", index, private)
         hosts = Hosts(index, private, make_repository(tmp_path / "git/tool.git"))
         hosts.copy(path.partition("/")[0], cli.folder / path.partition("/")[0])
-        ran = cli.run("-r", path, "--deps", "--extra", "gui", "--group", "lint")
+        ran = cli.run("-r", path, "--deps", "--extra", "gui,far", "--group", "lint")
     assert ran.status == 0, ran.stderr
     got = {name.partition("-")[0] for name in wheels(ran.folder)}
-    assert got >= {"lib", "private", "screen", "checker", "web", "base", "split"}
+    assert got >= {"lib", "private", "screen", "checker", "web", "base", "split", "remote", "tool"}
     assert not [name for name in wheels(ran.folder) if name.endswith("-9.0")]
 
 

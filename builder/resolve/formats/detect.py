@@ -17,7 +17,10 @@ def read_toml_requirements(path: Path, selection: Selection) -> RequirementsFile
         raise UsageError(f"{path} is a kind of lock file that is not supported.", hint=_EXPORT)
     data = {}
     if name.endswith(".toml") or name in ("uv.lock", "poetry.lock"):
-        data = read_toml(path)
+        if not (data := read_toml(path)):
+            raise UsageError(
+                f"{path} is empty.", hint="Restore it, or have its tool write it again."
+            )
     else:
         with suppress(UsageError):
             data = read_toml(path)
