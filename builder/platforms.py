@@ -1,5 +1,6 @@
 """What a target looks like from inside: its CPU, its Python, its markers and its wheel tags."""
 
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import TYPE_CHECKING, Annotated
 
@@ -58,6 +59,20 @@ class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     def tag_ranks(self) -> "dict[Tag, int]":
         """The wheel tags that fit. A lower rank is a better fit."""
         return _tag_ranks(self)
+
+
+def python_hint(
+    platform: Platform, targets: Mapping[str, Platform], fits: Callable[[str], bool]
+) -> str:
+    """Name those `targets` for the same machine whose Python version `fits`."""
+    names = sorted(
+        name
+        for name, other in targets.items()
+        if other.machine == platform.machine and fits(other.python)
+    )
+    if not names:
+        return f"No {platform.machine} target has such a Python."
+    return f"Targets whose Python fits: {', '.join(names)}. Choose with --target."
 
 
 @cache

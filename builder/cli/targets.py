@@ -1,4 +1,5 @@
 import json
+from typing import BinaryIO
 
 import click
 
@@ -6,11 +7,12 @@ from builder.cache.store import Cache
 from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say
+from builder.errors import UsageError
 from builder.settings import Settings
-from builder.targets import upkeep
+from builder.targets import detect, upkeep
 from builder.targets.definition import Target, all_targets, load_target
 from builder.targets.locks import TargetLock, stored_lock
-from builder.util.text import format_size
+from builder.util.text import decode, format_size, printable_lines
 
 _FLAGS = options.TARGET | options.SANDBOX | options.NETWORK | options.CACHE
 _names = click.argument(
@@ -22,7 +24,7 @@ _names = click.argument(
 @click.option("--json", "as_json", is_flag=True, help="Print the list as JSON.")
 @options.with_settings(options.CACHE)
 def command(as_json: bool, settings: Settings) -> None:
-    """List the targets, or prepare, update or remove some.
+    """List the targets, find a board's, or prepare, update or remove some.
 
     \b
     Example:
@@ -43,6 +45,26 @@ def list_command(as_json: bool, settings: Settings) -> None:
       builder targets list --json
     """
     _list(settings, as_json)
+
+
+@command.command("detect")
+@click.argument("answer", metavar="[FILE]", type=click.File("rb"), required=False)
+def detect_command(answer: BinaryIO | None) -> None:
+    """Print a script to run on a board. Given its output, or `-`, print the flags for that board.
+
+    \b
+    Example:
+      builder targets detect board.txt
+    """
+    if answer is None:
+        click.echo(detect.SCRIPT, nl=False)
+        return
+    if len(data := answer.read(detect.LONGEST_ANSWER + 1)) > detect.LONGEST_ANSWER:
+        raise UsageError("That is far longer than what the script prints.")
+    choice = detect.choose("\n".join(printable_lines(decode(data).encode())))
+    for note in choice.notes:
+        say(note, label="note:", colour="cyan")
+    click.echo(" ".join(choice.flags))
 
 
 @command.command()

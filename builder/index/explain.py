@@ -12,7 +12,7 @@ from builder.errors import BuildFailure, Cause
 from builder.index.checks import File, LinkChecker, Skip, python_fits
 from builder.index.filenames import parse_version
 from builder.index.search import Search
-from builder.platforms import Platform
+from builder.platforms import Platform, python_hint
 from builder.util.text import printable
 
 _NEIGHBOURS = 3
@@ -92,15 +92,11 @@ def _wrong_python(
     search: Search, files: Sequence[File], other_targets: Mapping[str, Platform]
 ) -> BuildFailure:
     newest = max(files, key=lambda file: file.version)
-    fitting = [
-        name
-        for name, platform in other_targets.items()
-        if any(python_fits(file.link.requires_python, platform.python) for file in files)
-    ]
-    if fitting:
-        hint = f"Targets whose Python fits: {', '.join(sorted(fitting))}. Choose with --target."
-    else:
-        hint = "No target has such a Python."
+    hint = python_hint(
+        search.platform,
+        other_targets,
+        lambda python: any(python_fits(file.link.requires_python, python) for file in files),
+    )
     if search.files:
         near = _nearest({file.version for file in search.files}, SpecifierSet(), newest.version)
         hint += f" The nearest versions that fit this target are {near}."

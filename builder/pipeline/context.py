@@ -13,7 +13,7 @@ from builder.errors import UsageError
 from builder.index.urls import is_local, path_of
 from builder.pipeline.results import LocalFile, Results, SharedWheels
 from builder.settings import Settings
-from builder.targets.definition import Target, all_targets, load_target
+from builder.targets.definition import Target, all_platforms, load_target
 from builder.util.files import sha256_of
 
 if TYPE_CHECKING:
@@ -108,8 +108,7 @@ class _Clients:
     def finder(self) -> "Finder":
         from builder.index.finder import Finder
 
-        others = {other.name: other.platform for other in all_targets()}
-        return Finder(self.fetcher, self._settings, self._target.platform, others)
+        return Finder(self.fetcher, self._settings, self._target.platform, all_platforms())
 
     @cached_property
     def preparer(self) -> "Preparer":

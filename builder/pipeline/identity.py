@@ -8,9 +8,9 @@ from packaging.version import Version
 
 from builder.environment.plan import BuildPlan
 from builder.errors import BuildFailure, Cause
-from builder.platforms import Platform
+from builder.platforms import Platform, python_hint
 from builder.sources.sdist import Sdist
-from builder.targets.definition import all_targets
+from builder.targets.definition import all_platforms
 
 
 def check_identity(metadata: Message, plan: BuildPlan) -> tuple[str, Version]:
@@ -43,9 +43,8 @@ def _check_python(requires_python: str, name: str, platform: Platform) -> None:
     except InvalidSpecifier:
         return  # As in pip.
     if platform.python not in allowed:
-        fitting = [target.name for target in all_targets() if target.platform.python in allowed]
         raise BuildFailure(
             Cause.REQUIRES_PYTHON,
             f"{name} requires Python {allowed!s:.200}, and the target has {platform.python}.",
-            hint=f"These targets fit: {', '.join(fitting)}." if fitting else "Try another release.",
+            hint=python_hint(platform, all_platforms(), allowed.contains),
         )

@@ -16,7 +16,7 @@ from builder.index.filenames import parse_requirement
 from builder.index.links import Link
 from builder.index.locations import default_index
 from builder.index.urls import is_local, shown
-from builder.platforms import Platform
+from builder.platforms import Platform, python_hint
 from builder.resolve.spec import looks_like_path, parse_spec
 from builder.settings import Settings
 
@@ -225,19 +225,16 @@ def _ties(entry: Entry, settings: Settings) -> Iterator[str]:
 
 
 def _check_python(allowed: Sequence[SpecifierSet], platform: Platform, origin: object) -> None:
-    def fits(other: Platform) -> bool:
-        return any(each.contains(other.python) for each in allowed)
+    def fits(python: str) -> bool:
+        return any(each.contains(python) for each in allowed)
 
-    if allowed and not fits(platform):
-        from builder.targets.definition import all_targets
+    if allowed and not fits(platform.python):
+        from builder.targets.definition import all_platforms
 
-        names = sorted(target.name for target in all_targets() if fits(target.platform))
         raise UsageError(
             f"{origin} is for Python {' or '.join(map(str, allowed))},"
             f" and the target has {platform.python}.",
-            hint=f"Targets whose Python fits: {', '.join(names)}. Choose with --target."
-            if names
-            else "No target has such a Python.",
+            hint=python_hint(platform, all_platforms(), fits),
         )
 
 

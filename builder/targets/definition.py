@@ -58,6 +58,11 @@ def all_targets(on_error: Callable[[UsageError], object] = lambda error: None) -
     return targets
 
 
+def all_platforms() -> dict[str, Platform]:
+    """Return each target's platform, by name."""
+    return {target.name: target.platform for target in all_targets()}
+
+
 def _target_files() -> dict[str, Path]:
     folders = (shipped_dir() / "targets", config_dir() / "targets")
     return {path.stem: path for folder in folders for path in sorted(folder.glob("*.toml"))}
