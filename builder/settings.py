@@ -71,6 +71,8 @@ class Settings(
     no_repair: bool = False
     strict: bool = False
     rebuild: bool = False
+    verify: bool = False
+    sign_key: Path | None = None
     emulate_all: bool = False
     allow_network: bool = False
     engine: Engine | None = None

@@ -100,7 +100,9 @@ def main():
             name = f"{Path(ours[-1].filename).stem}-{ours[-1].lineno}-{type(error).__name__}"
             if not (findings / name).exists() or len(data) < (findings / name).stat().st_size:
                 (findings / name).write_bytes(data)
-                (findings / f"{name}.traceback").write_text(traceback.format_exc(), errors="replace")
+                (findings / f"{name}.traceback").write_text(
+                    traceback.format_exc(), errors="replace"
+                )
         if time.monotonic() > end:  # libFuzzer would exit without coming back to Python.
             cpu = sum(resource.getrusage(resource.RUSAGE_SELF)[:2])
             found = len(list(findings.glob("*.traceback")))

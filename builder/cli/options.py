@@ -64,6 +64,10 @@ RECIPES: _Flags = {
     "rebuild": ("", "", "Build the named packages again, even if the cache has them."),
     "allow_network": ("", "", "Let the package's own code reach the network."),
 }
+PROOF: _Flags = {
+    "verify": ("", "", "Build a second time, as if on another host, and compare."),
+    "sign_key": ("", "FILE", "Sign each wheel's provenance with this PEM private key."),
+}
 SANDBOX: _Flags = {
     "emulate_all": ("", "", "Run every tool of the build under QEMU."),
     "engine": ("", "NAME", "bwrap, podman, docker or none (default: the first that works)."),
@@ -89,6 +93,7 @@ _SECTIONS = {
     "Wheelhouse": WHEELHOUSE,
     "Choosing files": INDEXES,
     "Changing a build": RECIPES,
+    "Proof": PROOF,
     "Sandbox and cache": SANDBOX | CACHE,
     "Network": NETWORK,
     "Limits": LIMITS,

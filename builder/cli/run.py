@@ -39,7 +39,7 @@ _SPLIT_SPEC = re.compile(
 @click.option("--json", "as_json", is_flag=True, help="Print each record as its build ends.")
 @verbose_option
 @quiet_option
-@options.with_settings(options.WHEELHOUSE | options.EVERYTHING)
+@options.with_settings(options.WHEELHOUSE | options.PROOF | options.EVERYTHING)
 def command(
     specs: tuple[str, ...],
     files: tuple[Path, ...],

@@ -12,6 +12,7 @@ from packaging.requirements import Requirement
 
 from builder import events
 from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend
+from builder.environment.clock import set_clock
 from builder.environment.deps import BuildDeps
 from builder.environment.output import HookOutput
 from builder.environment.plan import BuildPlan, Needs
@@ -59,6 +60,7 @@ class BuildEnvironment:
         self.plan = plan
         self.variables: Mapping[str, str] = {}
         self.crates: Sequence[Crate] = ()
+        self.jobs = 1
         self.installed: list[PinnedWheel] = []
         self.output = HookOutput(emit)
         self._roots = roots
@@ -104,6 +106,7 @@ class BuildEnvironment:
         recipe, root = self.plan.recipe, self.plan.system.root
         self._emit(events.SandboxChosen(root.platform.machine, root.platform.python_series))
         self._venv = Venv(self.folder / "venv", root, self._roots, self._settings)
+        set_clock(self._venv.folder, self.plan, self.variables)
         self._emit(events.DirectoryCreated(VENV))
         limits = limits_for(self._settings, seconds=recipe.timeout, memory=recipe.memory)
         self.spec = self._describe_sandbox(limits)
@@ -178,14 +181,14 @@ class BuildEnvironment:
         if recipe.rust:
             mounts += toolchain.mounts(root, folder, host_speed=plan.host_speed_rust)
         cores = self._settings.job_count
-        jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // MEMORY_PER_JOB))
+        self.jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // MEMORY_PER_JOB))
         cpuinfo = root.platform.cpuinfo + (recipe.cpuinfo or "")
         return guest_view(
             root.path,
             msgspec.structs.replace(root.platform, cpuinfo=cpuinfo),
             folder,
             mounts=mounts,
-            environment=dict.fromkeys(JOB_VARIABLES, str(jobs)) | dict(self.variables),
+            environment=dict.fromkeys(JOB_VARIABLES, str(self.jobs)) | dict(self.variables),
             cores=recipe.jobs and min(recipe.jobs, root.platform.cores),
             network=plan.allow_network,
         )

@@ -29,6 +29,8 @@ class BuildPlan:
     """A record's, in place of today's."""
     crates: Sequence[Crate] | None = None
     """A record's, in place of those that the registry has today."""
+    clock_ahead: int = 0
+    """Seconds to add to the time of day, to show whether the wheel depends on it."""
 
     @property
     def host_speed_rust(self) -> bool:

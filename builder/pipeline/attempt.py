@@ -1,5 +1,6 @@
 """One run of a package's build, from its sdist to a canonical wheel."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +18,7 @@ from builder.pipeline.identity import check_identity
 from builder.pipeline.postprocess import canonicalize_wheel
 from builder.pipeline.tracker import Tracker
 from builder.recipes.diagnosis import Diagnosis, findings
-from builder.records.model import BuildRequirement, BuildWarning, Crate, Wheel
+from builder.records.model import BuildRequirement, BuildWarning, Crate, Reproducibility, Wheel
 from builder.records.recipe import Recipe
 
 
@@ -41,10 +42,14 @@ class Attempt:
     output: Sequence[str] = ()
     """The start and the end of what the latest hook printed."""
     peak_memory: int = 0
+    jobs: int = 1
+    seconds: float = 0
+    """How long the build_wheel hook took."""
 
     wheel: Wheel | None = None
     warnings: Sequence[BuildWarning] = ()
     apt_dependencies: tuple[str, ...] = ()
+    reproducibility: Reproducibility | None = None
     needs: Needs | None = None
     failure: BuildFailure | None = None
     failed_hook: str = ""
@@ -81,7 +86,9 @@ def run_attempt(
                 if dist_info := backend.prepare_metadata_for_build_wheel(name):
                     name, version = check_identity(backend.read_metadata(dist_info), plan)
                     emit(events.SourceIdentified(SOURCE, str(version), sdist.shown))
+            started = time.monotonic()
             filename = backend.build_wheel(name, dist_info)
+            attempt = replace(attempt, seconds=time.monotonic() - started)
             env.stop()  # Nothing may change what the host now reads.
             with events.phase(emit, Phase.FINISH, name):
                 name, version, wheel = canonicalize_wheel(env, filename, ctx.cache, ctx.settings)
@@ -99,6 +106,7 @@ def run_attempt(
             crates=env.crates,
             output=env.output.lines,
             peak_memory=env.peak_memory,
+            jobs=env.jobs,
         )
 
 

@@ -21,6 +21,7 @@ from builder.pipeline.published import published_modules
 from builder.pipeline.recording import failed_record, make_record
 from builder.pipeline.results import announce_reuse
 from builder.pipeline.retry import RepairSearch
+from builder.pipeline.second_build import SecondBuild
 from builder.pipeline.tracker import Tracker
 from builder.recipes.files import load_recipe
 from builder.records.journal import Journal
@@ -73,7 +74,8 @@ def _build_with_repairs(
     search = RepairSearch(ctx, sdist, recipe, journal)
     with ThreadPoolExecutor(1) as pool:
         published = pool.submit(published_modules, ctx.finder, ctx.cache, sdist)
-        while candidate := search.next_recipe():
+
+        def build(candidate: Recipe) -> Attempt:
             attempt = Attempt(candidate, sdist.name, sdist.version)
             try:
                 plan = make_plan(ctx, sdist, candidate, journal)
@@ -83,7 +85,12 @@ def _build_with_repairs(
                     attempt = check_wheel(ctx, attempt, published.result(), journal)
             except (BuildFailure, OSError) as error:
                 attempt = attempt.failed(error)
-            search.add(attempt)
+            return attempt
+
+        while candidate := search.next_recipe():
+            search.add(build(candidate))
+        if ctx.settings.verify and search.best.wheel:
+            search.settle(*SecondBuild(ctx, tracker, journal).check(search.best, build))
     return make_record(ctx, journal, sdist, search.finish(), search.repairs)
 
 

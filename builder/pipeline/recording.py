@@ -12,6 +12,7 @@ from builder import events
 from builder.errors import BuildFailure, Cause
 from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
+from builder.pipeline.debian_packages import carried_packages, needed_packages
 from builder.records.digest import inputs_digest
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Failure, Host, Record, Repair
@@ -43,6 +44,7 @@ def make_record(
         return _without_host_paths(without_credentials(text), ctx.cache.folder)
 
     plan = attempt.plan
+    root = plan.system.root if plan else None
     record = Record(
         package=name,
         version=str(attempt.version) if attempt.version else None,
@@ -52,6 +54,9 @@ def make_record(
         warnings=tuple(BuildWarning(each.kind, public(each.message)) for each in journal.warnings),
         repairs=tuple(_public_repair(each, public) for each in repairs),
         apt_dependencies=attempt.apt_dependencies,
+        needed_packages=needed_packages(ctx, attempt.apt_dependencies, root.lock) if root else (),
+        carried_packages=carried_packages(root, wheel.members) if root and wheel else (),
+        reproducibility=attempt.reproducibility,
         host_speed_tools=plan.host_speed_tools if plan else (),
         started=journal.started,
         timings=journal.timings,

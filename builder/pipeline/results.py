@@ -119,6 +119,7 @@ class Results:
         record = stored.record
         holds = (
             record.wheel
+            and (record.reproducibility or not self.settings.verify)
             and stored.local_files == self._offered_for(record)
             and all(self._still_built(pin, share=share) for pin in record.build_requirements)
             and self.cache.file(record.wheel.sha256)

@@ -1,6 +1,6 @@
 """Decides what the next attempt at a build is, from how the last ones went."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -85,10 +85,20 @@ class RepairSearch:
         else:
             self._best, self._proposals, self._beyond = attempt, self._propose(attempt), None
 
+    @property
+    def best(self) -> Attempt:
+        """The attempt that has come furthest."""
+        assert self._best
+        return self._best
+
+    def settle(self, attempt: Attempt, repairs: Sequence[Repair]) -> None:
+        """Take an attempt that was made after the search as the best, with its repairs."""
+        self._best = attempt
+        self.repairs += repairs
+
     def finish(self) -> Attempt:
         """Return the attempt that came furthest, with its wheel or its failure, and note it."""
-        best = self._best
-        assert best
+        best = self.best
         if best.wheel:
             self._history.note_success(self.repairs, best.build_requires)
             return replace(

@@ -92,6 +92,20 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     lines: tuple[str, ...] = ()
 
 
+class Reproducibility(msgspec.Struct, frozen=True, kw_only=True):
+    """How a second build went, under `--verify`."""
+
+    varied: tuple[str, ...]
+    """Of `clock`, `job count`, `paths` and `emulation`."""
+    reproduced: bool
+    sha256: Sha256 | None
+    """Of the second wheel, if there was one."""
+    members: tuple[str, ...] = ()
+    """Those that differ."""
+    causes: tuple[str, ...] = ()
+    """The likely ones, of `clock`, `job count`, `order` and `randomness`."""
+
+
 class Host(msgspec.Struct, frozen=True, kw_only=True):
     """What ran the build. None of it is an input, but see `Record.host_speed_rust`."""
 
@@ -119,6 +133,11 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[BuildWarning, ...] = ()
     repairs: tuple[Repair, ...] = ()
     apt_dependencies: tuple[str, ...] = ()
+    needed_packages: tuple[DebianPackage, ...] = ()
+    """`apt_dependencies` as the target had them at the time."""
+    carried_packages: tuple[DebianPackage, ...] = ()
+    """Those whose shared libraries the wheel holds a copy of."""
+    reproducibility: Reproducibility | None = None
     host_speed_tools: tuple[str, ...] = ()
     started: datetime
     timings: dict[str, float] = {}

@@ -44,6 +44,8 @@ class Recipe(
     link_flags: tuple[Flag, ...] = ()
     patches: tuple[Patch, ...] = ()
     downloads: tuple[Download, ...] = ()
+    fixed_clock: bool | None = None
+    """Whether the build's Python and `date` always tell the time as SOURCE_DATE_EPOCH."""
     jobs: Annotated[int, Meta(ge=1)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     memory: Annotated[int, Meta(gt=0)] | None = None

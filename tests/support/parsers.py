@@ -1,4 +1,4 @@
-"""Each parser that reads a stranger's bytes, with sound inputs for scripts/fuzz.py to start from."""
+"""Each parser that reads a stranger's bytes, with sound inputs for scripts/fuzz.py."""
 
 import io
 import json
@@ -76,8 +76,10 @@ name = "d"
 archive = {{url = "https://files.example/d.zip", hashes = {{sha256 = "{HASH}"}}}}
 """
 HTML_PAGE = f"""\
-<meta name="pypi:repository-version" content="1.4"><meta name="pypi:project-status" content="archived">
-<base href="../files/"><a href="a-1.0.tar.gz#sha256={HASH}" data-requires-python="&gt;=3" data-yanked>
+<meta name="pypi:repository-version" content="1.4">
+<meta name="pypi:project-status" content="archived">
+<base href="../files/">
+<a href="a-1.0.tar.gz#sha256={HASH}" data-requires-python="&gt;=3" data-yanked>
 a-1.0.tar.gz</a><a href="//[::1]/a-1.0-py3-none-any.whl" data-core-metadata="sha256={HASH}">a</a>
 """
 JSON_PAGE = {
@@ -145,7 +147,9 @@ def requirements_in(name, project):
         extras, groups = sorted(file.offered.extras), sorted(file.offered.groups)
         for step in (1, 2):  # All of them may conflict.
             with suppress(BuilderError):
-                file = read_requirements(folder / name, Selection.of(extras[::step], groups[::step]))
+                file = read_requirements(
+                    folder / name, Selection.of(extras[::step], groups[::step])
+                )
                 file.with_dependencies = True
                 file.for_target(PLATFORM)
 

@@ -1,0 +1,1 @@
+"""Signed statements of where a wheel came from: in-toto, SLSA provenance and DSSE."""
