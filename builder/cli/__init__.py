@@ -12,8 +12,9 @@ from builder.version import __version__
 
 _SUMMARIES = {
     "run": "Build wheels for a target.",
-    "verify": "Rebuild from a record and compare the bytes.",
-    "export": "Pack a record and all its inputs into one archive.",
+    "verify": "Check signatures, rebuild from records, and compare the bytes.",
+    "export": "Pack a record or a wheelhouse, with all inputs, into one archive.",
+    "sbom": "Print a bill of materials, in CycloneDX.",
     "replay": "Rebuild what a pip log shows.",
     "log": "Summarise a pip log.",
     "shell": "Open a shell in a build's sandbox.",

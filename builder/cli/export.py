@@ -5,28 +5,29 @@ import click
 from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say
-from builder.pipeline.verify import export
+from builder.pipeline.export import export
 from builder.settings import Settings
 from builder.util.text import format_size
 
 
 @click.command()
-@click.argument("record", type=options.PATH)
-@click.option(
-    "-o", "--output", type=options.PATH, metavar="FILE", help="Default: beside the record."
-)
+@click.argument("path", metavar="RECORD|FOLDER", type=options.PATH)
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Default: beside it.")
 @options.with_settings(options.only("find_links") | options.NETWORK | options.CACHE)
-def command(record: Path, output: Path | None, settings: Settings) -> None:
-    """Pack a RECORD and all its inputs into one archive, which `builder verify` takes offline.
+def command(path: Path, output: Path | None, settings: Settings) -> None:
+    """Pack a RECORD or a wheel FOLDER, with all inputs, for `builder verify` to take offline.
 
     \b
-    Example:
+    Examples:
       builder export wheelhouse/markupsafe-3.0.2-bookworm-armv7l.record.json -o inputs.tar
+      builder export wheelhouse
     """
-    name = record.name.removesuffix(".json").removesuffix(".record") + ".inputs.tar"
-    output = output or record.parent
+    named = path.resolve() if path.name in ("", "..") else path
+    name = named.name.removesuffix(".json").removesuffix(".record") + ".inputs.tar"
+    output = output or named.parent
     output = output / name if output.is_dir() else output
-    with Display() as display, display.watch(record.name) as emit:
-        export(record, output, settings, emit)
-    say(format_size(output.stat().st_size), label="exported:", colour="green")
+    with Display() as display, display.watch(named.name) as emit:
+        count = export(path, output, settings, emit)
+    wheels = f"{count} wheel{'s' * (count != 1)}"
+    say(f"{wheels}, {format_size(output.stat().st_size)}", label="exported:", colour="green")
     say(str(output), err=False)

@@ -1,63 +1,141 @@
 import json
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from builder.cache.store import Cache
 from builder.cli import options
+from builder.cli.outcome import worst
 from builder.cli.progress import Display, quiet_option, verbose_option
-from builder.cli.report import say
-from builder.pipeline.build import verify
+from builder.cli.report import say, show_problem
+from builder.errors import UsageError
+from builder.pipeline.verify import Checks, Verification, verify_record
+from builder.pipeline.verify_folder import Status, Verdict, verify_folder
+from builder.provenance.envelope import Verifier
+from builder.records.archive import Location, open_location
 from builder.settings import Settings
 
 _FLAGS = options.only("find_links", "allow_network") | options.SANDBOX | options.NETWORK
 _MOST_SHOWN = 50
 
 
-@click.command()
-@click.argument("record", type=options.PATH)
+@click.command(cls=options.SectionedCommand)
+@click.argument("path", metavar="RECORD|FOLDER", type=options.PATH)
+@click.option(
+    "--key", type=options.PATH, metavar="FILE", help="First check that this PEM public key signed."
+)
+@click.option("--no-rebuild", is_flag=True, help="Check only hashes, and signatures with --key.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @verbose_option
 @quiet_option
 @options.with_settings(_FLAGS | options.CACHE | options.LIMITS)
-def command(record: Path, as_json: bool, verbose: int, quiet: int, settings: Settings) -> int:
-    """Rebuild from a RECORD, or an archive from `builder export`, and compare the bytes.
+def command(
+    path: Path,
+    key: Path | None,
+    no_rebuild: bool,
+    as_json: bool,
+    verbose: int,
+    quiet: int,
+    settings: Settings,
+) -> int:
+    """Rebuild from a RECORD, a wheel FOLDER or an export of either, and compare the bytes.
 
-    Exits with 0 if they match, 1 if they differ, and 3 if an input cannot be had.
+    Exits with 0 if all match, 1 if bytes or signatures do not, and 3 if an input cannot be had.
 
     \b
-    Example:
+    Examples:
       builder verify wheelhouse/markupsafe-3.0.2-bookworm-armv7l.record.json
+      builder verify wheelhouse --key public.pem --no-rebuild
     """
-    with Display(verbose=verbose, quiet=quiet) as display, display.watch(record.name) as emit:
-        result = verify(record, settings, on_event=emit)
+    checks = Checks(settings, Verifier(key) if key else None, rebuild=not no_rebuild)
+    with Cache(settings.cache_dir) as cache, open_location(path, cache, settings) as location:
+        if location.path.is_dir():
+            with Display(verbose=verbose, quiet=quiet) as display:
+                verdicts = list(verify_folder(location, checks, display.watch))
+            if not verdicts:
+                raise UsageError(f"{path} has no wheels, only records of failed builds.")
+            return _report_folder(verdicts, location, as_json=as_json)
+        with Display(verbose=verbose, quiet=quiet) as display, display.watch(path.name) as emit:
+            result = verify_record(location, checks, emit)
+    if as_json:
+        click.echo(json.dumps(_facts(result)))
+    else:
+        _show(result)
+    return 0 if result.passed else 1
+
+
+def _facts(result: Verification) -> dict[str, object]:
+    assert result.record.wheel
+    return {
+        "passed": result.passed,
+        "reproduced": result.reproduced if result.sha256 else None,
+        "signed": result.signed,
+        "expected": result.record.wheel.sha256,
+        "sha256": result.sha256,
+        "altered": list(map(str, result.altered)),
+        "differences": [asdict(difference) for difference in result.differences],
+    }
+
+
+def _show(result: Verification) -> None:
     wheel = result.record.wheel
     assert wheel
+    if result.passed:
+        label = "reproduced:" if result.reproduced else "intact:"
+        text = f"{wheel.filename} sha256={wheel.sha256}" + ", signed by the key" * result.signed
+        say(text, label=label, colour="green", err=False)
+    elif result.sha256 and not result.reproduced:
+        say(wheel.filename, label="different:", colour="red", err=False)
+        say("\n".join(f"  {line}" for line in _differences(result)), err=False)
+    for file in result.altered:
+        rebuilt = ", which was reproduced" * result.reproduced
+        message = f"{file} has other bytes than the wheel that the record describes{rebuilt}."
+        say(message, label="altered:", colour="red", err=False)
+
+
+def _differences(result: Verification) -> Iterator[str]:
+    assert result.record.wheel
+    yield f"recorded sha256={result.record.wheel.sha256}"
+    yield f"rebuilt  sha256={result.sha256}"
+    for difference in result.differences[:_MOST_SHOWN]:
+        yield f"{difference.member}: {difference.summary}"
+        yield from (f"  {line}" for line in difference.detail)
+    if more := len(result.differences[_MOST_SHOWN:]):
+        yield f"and {more} more; --json lists all"
+    yield from result.report
+
+
+def _report_folder(verdicts: Sequence[Verdict], location: Location, *, as_json: bool) -> int:
+    status = worst([verdict.exit_status for verdict in verdicts])
+    names = [str(verdict.path.relative_to(location.path)) for verdict in verdicts]
     if as_json:
-        facts: dict[str, object] = {
-            "reproduced": result.reproduced,
-            "expected": wheel.sha256,
-            "sha256": result.sha256,
-        }
-        facts["altered"] = list(map(str, result.altered))
-        click.echo(json.dumps(facts | {"differences": [asdict(d) for d in result.differences]}))
-    elif result.reproduced:
+        files = [_row(name, verdict) for name, verdict in zip(names, verdicts, strict=True)]
+        click.echo(json.dumps({"passed": not status, "files": files}))
+        return status
+    for verdict in verdicts:
+        if error := verdict.error:
+            show_problem(f"{verdict.status}:", error.message, error.lines, error.hint)
+        elif verdict.verification and verdict.exit_status:
+            _show(verdict.verification)
+    for name, verdict in zip(names, verdicts, strict=True):
+        colour = "red" if verdict.exit_status else "green"
         say(
-            f"{wheel.filename} sha256={wheel.sha256}",
-            label="reproduced:",
-            colour="green",
+            name + "  (signed)" * verdict.signed,
+            label=f"{verdict.status:10}",
+            colour=colour,
             err=False,
         )
-    else:
-        say(wheel.filename, label="different:", colour="red", err=False)
-        lines = [f"recorded sha256={wheel.sha256}", f"rebuilt  sha256={result.sha256}"]
-        for difference in result.differences[:_MOST_SHOWN]:
-            lines.append(f"{difference.member}: {difference.summary}")
-            lines += (f"  {line}" for line in difference.detail)
-        if more := len(result.differences[_MOST_SHOWN:]):
-            lines.append(f"and {more} more; --json lists all")
-        say("\n".join(f"  {line}" for line in (*lines, *result.report)), err=False)
-    for file in result.altered:
-        message = f"{file} has other bytes than the wheel that the record describes."
-        say(message, label="altered:", colour="red", err=as_json)
-    return 0 if result.reproduced and not result.altered else 1
+    counts = Counter(verdict.status for verdict in verdicts)
+    tally = ", ".join(f"{counts[each]} {each}" for each in Status if counts[each])
+    say(tally, label=f"{location.shown}:", colour="red" if status else "green", err=False)
+    return status
+
+
+def _row(name: str, verdict: Verdict) -> dict[str, object]:
+    facts = _facts(verdict.verification) if verdict.verification else {}
+    error = verdict.error.message if verdict.error else None
+    own = {"passed": not verdict.exit_status, "signed": verdict.signed, "error": error}
+    return {"file": name, "status": verdict.status} | facts | own

@@ -65,16 +65,22 @@ def verify(
     record: "str | os.PathLike[str]",
     settings: Settings | None = None,
     *,
+    key: "str | os.PathLike[str] | None" = None,
+    rebuild: bool = True,
     on_event: Emit = ignore,
     cancel: threading.Event | None = None,
 ) -> "Verification":
     """Rebuild from a record or an exported archive, and compare.
 
-    Raises BuilderError if the record is unsound or an input cannot be had.
+    Raises BuilderError if the record is unsound, the PEM public `key` has not signed it, or an
+    input cannot be had.
     """
-    from builder.pipeline.verify import verify_file
+    from builder.pipeline.verify import Checks, verify_file
+    from builder.provenance.envelope import Verifier
 
-    return verify_file(Path(record), settings or Settings.load(), on_event, cancel)
+    verifier = None if key is None else Verifier(Path(key))
+    checks = Checks(settings or Settings.load(), verifier, rebuild, cancel)
+    return verify_file(Path(record), checks, on_event)
 
 
 def inputs_key(spec: str, settings: Settings) -> str:

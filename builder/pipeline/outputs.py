@@ -10,6 +10,7 @@ from builder.errors import BuildFailure, Cancelled, Cause, UsageError, is_disk_f
 from builder.events import Emit, Event
 from builder.pipeline.context import BuildContext
 from builder.piplog.writer import LogWriter
+from builder.provenance.files import sign_record, signer_for
 from builder.records.model import Record
 from builder.records.storage import encode_record, read_record
 from builder.util.files import atomic_copy, atomic_write
@@ -37,6 +38,7 @@ class Log:
 def open_log(ctx: BuildContext, on_event: Emit) -> Iterator[Log]:
     """Write events to a log and pass them on. Emitting one raises once the build is cancelled."""
     settings = ctx.settings
+    signer_for(settings)  # A key that cannot sign is refused before the build.
     with host_faults(), ExitStack() as stack:
         draft = stack.enter_context(ctx.cache.scratch("log")) / "log"
         files = [stack.enter_context(draft.open("w", encoding="utf-8"))]
@@ -75,6 +77,7 @@ def write_outputs(ctx: BuildContext, record: Record, log: Log) -> Result:
         atomic_copy(Path(log.draft.name), result.log)
         with atomic_write(result.record_file) as file:
             file.write(encode_record(record))
+        sign_record(signer_for(ctx.settings), record, result.record_file)
         for suffix in ("log", "record.json"):
             (folder / f"{stem}.failed.{suffix}").unlink(missing_ok=True)
     return result

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -110,7 +110,7 @@ class SecondBuild:
         def emit(event: Event) -> None:
             self.emit(Nested(event))
 
-        def same_deps(_: object, installed: object, stage: str) -> Sequence[PinnedWheel]:
+        def same_deps(requirements: object, installed: object, stage: str) -> list[PinnedWheel]:
             pins = (pin for pin in first.build_requires if pin.stage == stage)
             return [PinnedWheel(pin, ctx.cache.path_of(pin.sha256)) for pin in pins]
 

@@ -1,180 +1,111 @@
-"""Builds again from a record's pinned inputs. No index is searched, and no result is reused."""
+"""Checks one record: its signature, the wheel beside it, and that it builds the same again."""
 
+import hashlib
 import threading
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.version import InvalidVersion, Version
-
-from builder import events
 from builder.cache.store import Cache
-from builder.environment.plan import BuildPlan
-from builder.environment.venv import PinnedWheel
-from builder.errors import BuildFailure, Cause, UsageError
-from builder.events import Emit, Phase
-from builder.index.fetcher import Fetcher
-from builder.pipeline.attempt import run_attempt
-from builder.pipeline.context import BuildContext, open_context
-from builder.pipeline.pinned import PinnedFiles
-from builder.pipeline.tracker import Tracker, open_tracker
-from builder.records.archive import import_archive, is_archive, write_archive
-from builder.records.model import BuildRequirement, Record, Stage, Wheel
-from builder.records.storage import read_record, with_nested
+from builder.errors import BuilderError, UsageError
+from builder.events import Emit
+from builder.pipeline.context import open_context
+from builder.provenance.envelope import Verifier
+from builder.records.archive import Location, open_location
+from builder.records.folder import envelope_of
+from builder.records.model import Record
+from builder.records.storage import parse_record, read_record_bytes, require_built, with_nested
 from builder.settings import Settings
-from builder.sources.sdist import Sdist
-from builder.targets.definition import Target
-from builder.targets.prepared import Preparer
 from builder.util.files import sha256_of
-from builder.util.text import listed
 from builder.wheels.compare import Difference, compare, diffoscope
+
+
+class Missing(BuilderError):
+    """There is no wheel to check."""
 
 
 @dataclass(frozen=True)
 class Verification:
     record: Record
-    sha256: str
-    """Of the wheel that was built now."""
+    sha256: str | None
+    """Of the wheel that was built now, if one was."""
     differences: tuple[Difference, ...] = ()
     report: tuple[str, ...] = ()
     """The start of diffoscope's, where it is installed."""
     altered: tuple[Path, ...] = ()
     """Files beside the record that have the wheel's name, and other bytes."""
+    signed: bool = False
+    """Whether a key was given, and has signed the record and its wheel."""
 
     @property
     def reproduced(self) -> bool:
         return self.record.wheel is not None and self.sha256 == self.record.wheel.sha256
 
+    @property
+    def passed(self) -> bool:
+        """Whether all that was checked is as the record says."""
+        return not self.altered and (self.sha256 is None or self.reproduced)
 
-def verify_file(
-    path: Path, settings: Settings, emit: Emit, cancel: threading.Event | None
+
+@dataclass(frozen=True)
+class Checks:
+    """What to check, and with what."""
+
+    settings: Settings
+    verifier: Verifier | None = None
+    rebuild: bool = True
+    cancel: threading.Event | None = None
+
+
+def verify_file(path: Path, checks: Checks, emit: Emit) -> Verification:
+    """Check the record, or the export of one record, at `path`."""
+    settings = checks.settings
+    with Cache(settings.cache_dir) as cache, open_location(path, cache, settings) as location:
+        if location.path.is_dir():
+            raise UsageError(f"{path} is a whole wheelhouse.", hint="Name one of its records.")
+        return verify_record(location, checks, emit)
+
+
+def verify_record(location: Location, checks: Checks, emit: Emit) -> Verification:
+    """Check a record. Nothing in it is acted on before its signature has been checked."""
+    data, envelope = read_record_bytes(location.path), envelope_of(location.path)
+    if checks.verifier:
+        checks.verifier.check(envelope, {location.shown: hashlib.sha256(data).hexdigest()})
+    record = parse_record(data, location.shown)
+    wheel = require_built(record, location.shown)
+    names = (wheel.filename, *wheel.aliases)
+    present = [path for name in names if (path := location.beside / name).is_file()]
+    altered = tuple(path for path in present if sha256_of(path) != wheel.sha256)
+    result = Verification(record, None, altered=altered, signed=bool(checks.verifier))
+    if checks.rebuild and not (altered and checks.verifier):
+        return _with_rebuild(result, location, checks, emit)
+    if not (present or wheel.sha256 in location.packed):
+        hint = "Put it there, or leave out --no-rebuild."
+        raise Missing(f"{wheel.filename} is not beside {location.shown}.", hint=hint)
+    return result
+
+
+def _with_rebuild(
+    result: Verification, location: Location, checks: Checks, emit: Emit
 ) -> Verification:
-    """Rebuild the record or exported archive at `path`, and compare the wheels."""
-    with Cache(settings.cache_dir) as cache:
-        record = _load(path, cache)
-        assert record.wheel
-        if any(each.allow_network for each in with_nested(record)) and not settings.allow_network:
-            raise UsageError(
-                f"The build in {path} could reach the network, so its record cannot pin all of it.",
-                hint="Pass --allow-network to try it again all the same.",
-            )
-        names = (record.wheel.filename, *record.wheel.aliases)
-        beside = filter(Path.is_file, (path.parent / name for name in names))
-        altered = tuple(file for file in beside if sha256_of(file) != record.wheel.sha256)
-        with open_context(settings, _target_of(record), cancel=cancel) as ctx:
-            files = PinnedFiles(cache, ctx.fetcher, settings, path.parent)
-            with open_tracker(ctx, emit) as tracker:
-                wheel = _rebuild(ctx, record, files, tracker, emit)
-            if wheel.sha256 == record.wheel.sha256:
-                return Verification(record, wheel.sha256, altered=altered)
-            built = cache.path_of(wheel.sha256)
-            original = files.at_hand(record.wheel.filename, record.wheel.sha256)
-            differences = compare(record.wheel.members, original, built, settings)
-            report = (original and diffoscope(original, built)) or ()
-            return Verification(record, wheel.sha256, tuple(differences), tuple(report), altered)
+    from builder.pipeline.pinned import PinnedFiles
+    from builder.pipeline.rebuild import rebuild, require_pinned, target_of
 
-
-def export(path: Path, destination: Path, settings: Settings, emit: Emit) -> None:
-    """Pack the record at `path` and all of its inputs into one archive."""
-    with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
-        record = _load(path, cache)
-        files = PinnedFiles(cache, fetcher, settings, path.parent).everything(record, emit)
-        write_archive(destination, record, files)
-    if record.source and record.source.ignored:
-        names = listed(record.source.ignored)
-        emit(events.Noted(f"The archive holds files that git ignores: {names}."))
-
-
-def _load(path: Path, cache: Cache) -> Record:
-    record = import_archive(path, cache) if is_archive(path) else read_record(path)
-    for each in with_nested(record):
-        if each.status != "built":
-            raise UsageError(
-                f"{path} is the record of a failed build, which has no wheel.",
-                hint="To see the failure again, give its log to `builder replay`.",
-            )
-        if not each.host.pinned:
-            raise UsageError(
-                f"{path} comes from --engine none, which does not pin the system's packages.",
-                hint="Build with another engine to get a record that can be verified.",
-            )
-    return record
-
-
-def _target_of(record: Record) -> Target:
-    """Describe the record's target, which needs no sources: every package is pinned."""
-    return Target(name=record.target, platform=record.platform, sources=(), packages=())
-
-
-def _rebuild(
-    ctx: BuildContext, record: Record, files: PinnedFiles, tracker: Tracker, emit: Emit
-) -> Wheel:
-    plan = _plan_of(ctx, record, files, emit)
-    tracker.check_nesting(plan.sdist)
-
-    def pinned_deps(
-        requirements: Sequence[Requirement], installed: Sequence[PinnedWheel], stage: Stage
-    ) -> list[PinnedWheel]:
-        pins = (pin for pin in record.build_requirements if pin.stage == stage)
-        below = tracker.below(plan.sdist)
-        return [PinnedWheel(pin, _requirement(ctx, pin, files, below, emit)) for pin in pins]
-
-    attempt = run_attempt(ctx, plan, pinned_deps, tracker, emit)
-    if attempt.wheel:
-        return attempt.wheel
-    if attempt.needs:
-        raise UsageError(f"The record of {record.package} lacks the Rust that its source needs.")
-    raise attempt.failure or next(f for f in attempt.findings if not f.quiet).failure()
-
-
-def _plan_of(ctx: BuildContext, record: Record, files: PinnedFiles, emit: Emit) -> BuildPlan:
-    with events.phase(emit, Phase.FETCH, record.package):
-        sdist = _sdist_of(record, files)
-        for download in record.recipe.downloads:
-            files.get(Path(download.path).name, download.url, download.sha256)
-        for crate in record.crates:
-            files.get(crate.filename, crate.url, crate.sha256)
-    # How Rust ran is an input, so the record decides it, and not --emulate-all.
-    settings = ctx.settings.replace(emulate_all=False) if record.host_speed_rust else ctx.settings
-    preparer = Preparer(ctx.cache, ctx.fetcher, settings, _target_of(record))
-    with events.phase(emit, Phase.PREPARE_TARGET, record.package):
-        system = preparer.pinned_root(record.debian_packages, record.host.tool_packages, emit)
-    variables, crates = record.environment, record.crates
-    plan = BuildPlan(sdist, record.recipe, system, record.allow_network, variables, crates)
-    if record.host_speed_rust and not plan.host_speed_rust:
-        raise BuildFailure(
-            Cause.HOST,
-            f"The record pins a Rust for {record.host.machine} hosts, which is not to be had.",
-            hint="Verify on such a host, from an exported archive if Debian has dropped it.",
+    record, settings = result.record, checks.settings
+    assert record.wheel
+    require_pinned(record, location.shown)
+    if any(each.allow_network for each in with_nested(record)) and not settings.allow_network:
+        raise UsageError(
+            f"The build in {location.shown} could reach the network, "
+            "so its record cannot pin all of it.",
+            hint="Pass --allow-network to try it again all the same.",
         )
-    return plan
-
-
-def _sdist_of(record: Record, files: PinnedFiles) -> Sdist:
-    source = record.source
-    assert source
-    try:
-        version = Version(record.version or "")
-    except InvalidVersion:
-        raise UsageError(f"The record's version, {record.version!r}, is not valid.") from None
-    archive = files.get(source.filename, source.url, source.sha256)
-    shown = f"{record.package}=={version} from {source.url or source.filename}"
-    return Sdist(record.package, version, source, archive, shown, promised=True)
-
-
-def _requirement(
-    ctx: BuildContext, pin: BuildRequirement, files: PinnedFiles, tracker: Tracker, emit: Emit
-) -> Path:
-    """Fetch a pinned build requirement, or rebuild it if it was built."""
-    if pin.record is None:
-        return files.get(pin.filename, pin.url, pin.sha256)
-    wheel = _rebuild(ctx, pin.record, files, tracker, lambda event: emit(events.Nested(event)))
-    if wheel.sha256 == pin.sha256:
-        return ctx.cache.path_of(wheel.sha256)
-    problem = f"The build requirement {pin.filename} did not come out the same."
-    if original := files.at_hand(pin.filename, pin.sha256):
-        emit(events.Warned("verify", f"{problem} The recorded file is used."))
-        return original
-    hint = "Put the recorded file in a --find-links folder, or use an exported archive."
-    raise BuildFailure(Cause.INDEX_UNAVAILABLE, f"{problem} It cannot be had.", hint=hint)
+    with open_context(settings, target_of(record), cancel=checks.cancel) as ctx:
+        files = PinnedFiles(ctx.cache, ctx.fetcher, settings, location.beside)
+        result = replace(result, sha256=rebuild(ctx, record, files, emit).sha256)
+        if result.reproduced:
+            return result
+        built = ctx.cache.path_of(str(result.sha256))
+        original = files.at_hand(record.wheel.filename, record.wheel.sha256)
+        differences = compare(record.wheel.members, original, built, settings)
+        report = (original and diffoscope(original, built)) or ()
+        return replace(result, differences=tuple(differences), report=tuple(report))

@@ -6,7 +6,7 @@ import msgspec
 
 from builder.errors import UsageError
 from builder.records.digest import inputs_digest
-from builder.records.model import SCHEMA, Record
+from builder.records.model import SCHEMA, Record, Wheel
 from builder.util.text import decode
 
 LARGEST_RECORD = 200 * 10**6
@@ -17,12 +17,15 @@ def encode_record(record: Record) -> bytes:
 
 
 def read_record(path: Path) -> Record:
+    return parse_record(read_record_bytes(path), path)
+
+
+def read_record_bytes(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            data = file.read(LARGEST_RECORD)
+            return file.read(LARGEST_RECORD)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    return parse_record(data, path)
 
 
 def parse_record(data: bytes, origin: object) -> Record:
@@ -51,6 +54,16 @@ def parse_record(data: bytes, origin: object) -> Record:
         if each.status == "built" and not (each.wheel and each.source):
             raise UsageError(f"{origin} was edited: it lacks its wheel or source.", hint=hint)
     return record
+
+
+def require_built(record: Record, shown: object) -> Wheel:
+    """Return a record's wheel, or raise UsageError if it is that of a failed build."""
+    if not record.wheel or any(each.status != "built" for each in with_nested(record)):
+        raise UsageError(
+            f"{shown} is the record of a failed build, which has no wheel.",
+            hint="To see the failure again, give its log to `builder replay`.",
+        )
+    return record.wheel
 
 
 def with_nested(record: Record) -> list[Record]:

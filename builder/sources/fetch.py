@@ -75,7 +75,7 @@ def _from_file(path: Path, cache: Cache) -> Sdist:
 
 def _from_folder(path: Path, cache: Cache, settings: Settings, emit: Emit) -> Sdist:
     name, version = expected_identity(path)
-    ours = (settings.wheel_dir, settings.cache_dir, settings.log)
+    ours = (settings.wheel_dir, settings.cache_dir, settings.log, settings.sign_key)
     with cache.scratch("pack") as scratch:
         packed = pack(path, scratch / "tar", [each.resolve() for each in ours if each])
         archive = cache.add_file(scratch / "tar", move=True)

@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict, replace
 
 from builder.cache.store import Cache
-from builder.errors import UsageError
+from builder.errors import BuildFailure, UsageError
 from builder.platforms import Platform
-from builder.records.archive import import_archive
+from builder.records.archive import open_location
 from builder.records.digest import inputs_digest
 from builder.records.storage import encode_record, parse_record, read_record
+from builder.settings import Settings
 from scripts.record_schema import schema_text
 from tests.support.projects import extension_sdist
 
@@ -95,5 +96,26 @@ def test_an_archive_with_a_huge_header_is_refused(tmp_path):
     member = tarfile.TarInfo("record.json")
     member.pax_headers = {"comment": "x" * 2_000_000}
     (tmp_path / "a.tar").write_bytes(member.tobuf() + bytes(1024))
-    with Cache(tmp_path / "cache") as cache, pytest.raises(UsageError, match="header is too large"):
-        import_archive(tmp_path / "a.tar", cache)
+    with pytest.raises(UsageError, match="header is too large"):
+        open_export(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["wheelhouse/../x", "wheelhouse/a/b/c", "/x", "wheelhouse/a/b"])
+def test_an_archive_writes_only_to_the_names_of_its_format(tmp_path, name):
+    members = (tarfile.TarInfo(each).tobuf() for each in ("wheelhouse/a", name))
+    (tmp_path / "a.tar").write_bytes(b"".join(members) + bytes(1024))
+    with pytest.raises(UsageError, match="damaged"):
+        open_export(tmp_path)
+
+
+def test_an_archive_past_the_disk_limit_is_refused_before_it_is_read(tmp_path):
+    member = tarfile.TarInfo("record.json")
+    member.size = 5 * 10**9
+    (tmp_path / "a.tar").write_bytes(member.tobuf() + bytes(1024))
+    with pytest.raises(BuildFailure, match="unpacks to over"):
+        open_export(tmp_path, max_disk=10**9)
+
+
+def open_export(folder, **limits):
+    with Cache(folder / "c") as cache, open_location(folder / "a.tar", cache, Settings(**limits)):
+        pass

@@ -1,0 +1,88 @@
+"""In-toto statements with SLSA provenance. `docs/records.md` describes the build types."""
+
+from collections.abc import Iterator, Mapping
+from posixpath import basename
+from typing import Any
+
+import msgspec
+
+from builder.records.model import DebianPackage, Record
+from builder.version import __version__
+
+STATEMENT = "https://in-toto.io/Statement/v1"
+PROVENANCE = "https://slsa.dev/provenance/v1"
+BY_HAND = "urn:builder:run"
+
+Statement = dict[str, Any]
+
+
+def of_build(
+    record: Record, record_file: Mapping[str, str], builder_id: str = BY_HAND
+) -> Statement:
+    """Say how a wheel was built. `record_file` has the name and sha256 of the stored record."""
+    wheel, host = record.wheel, record.host
+    assert wheel
+    subjects = dict.fromkeys((wheel.filename, *wheel.aliases), wheel.sha256) | dict(record_file)
+    definition = {
+        "buildType": "urn:builder:wheel:1",
+        "externalParameters": {
+            "package": record.package,
+            "version": record.version,
+            "target": record.target,
+            "recipe": msgspec.to_builtins(record.recipe),
+            "allowNetwork": record.allow_network,
+        },
+        "internalParameters": {
+            "platform": msgspec.to_builtins(record.platform),
+            "environment": record.environment,
+        },
+        "resolvedDependencies": list(_inputs(record)),
+    }
+    builder = {
+        "id": builder_id,
+        "version": {"builder": host.builder},
+        "builderDependencies": list(map(_debian, host.tool_packages)),
+    }
+    started = msgspec.to_builtins(record.started)
+    return _statement(
+        subjects, definition, {"builder": builder, "metadata": {"startedOn": started}}
+    )
+
+
+def of_wheelhouse(locks: Mapping[str, str], wheels: Mapping[str, str], target: str) -> Statement:
+    """Say which wheels, published ones too, a lock was written for. Both map names to sha256."""
+    definition = {
+        "buildType": "urn:builder:wheelhouse:1",
+        "externalParameters": {"target": target},
+        "resolvedDependencies": [_resource(*each) for each in wheels.items()],
+    }
+    builder = {"id": BY_HAND, "version": {"builder": __version__}}
+    return _statement(locks, definition, {"builder": builder})
+
+
+def _statement(subjects: Mapping[str, str], definition: object, details: object) -> Statement:
+    return {
+        "_type": STATEMENT,
+        "subject": [_resource(*each) for each in subjects.items()],
+        "predicateType": PROVENANCE,
+        "predicate": {"buildDefinition": definition, "runDetails": details},
+    }
+
+
+def _inputs(record: Record) -> Iterator[dict[str, object]]:
+    assert record.source
+    for file in (record.source, *record.build_requirements, *record.crates):
+        yield _resource(file.filename, file.sha256, file.url)  # type: ignore[attr-defined]
+    for download in record.recipe.downloads:
+        yield _resource(basename(download.path), download.sha256, download.url)
+    yield from map(_debian, record.debian_packages)
+
+
+def _debian(package: DebianPackage) -> dict[str, object]:
+    name = f"{package.name}_{package.version}_{package.architecture}.deb"
+    return _resource(name, package.sha256, package.url)
+
+
+def _resource(name: str, sha256: str, url: str | None = None) -> dict[str, object]:
+    resource: dict[str, object] = {"name": name, "digest": {"sha256": sha256}}
+    return resource | {"uri": url} if url else resource
