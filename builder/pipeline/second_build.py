@@ -13,6 +13,7 @@ from builder.errors import Cause
 from builder.events import Event, Nested, Noted, Repairing, RepairTakenBack
 from builder.pipeline.attempt import Attempt, run_attempt
 from builder.pipeline.context import BuildContext
+from builder.pipeline.postprocess import retag
 from builder.pipeline.tracker import Tracker
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Repair, Reproducibility
@@ -123,6 +124,10 @@ class SecondBuild:
         with _one_core_less() as lacks_a_core:
             second = run_attempt(
                 replace(ctx, settings=settings), plan, same_deps, self.tracker, emit
+            )
+        if first.wheel and second.wheel:
+            second = replace(
+                second, wheel=retag(second.wheel, first.wheel.tags, ctx.cache, settings)
             )
         return second, lacks_a_core and first.recipe.jobs != 1
 
