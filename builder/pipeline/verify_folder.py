@@ -59,11 +59,12 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
     """Give a verdict for each wheel, and for a record or lock that fails. None stops the rest."""
     for folder in wheel_folders(location.path):
         locked: dict[str, LockedWheel] = {}
+        of_lock = None
         try:
             locked = _locked_wheels(folder, location, checks)
         except (Untrusted, UsageError) as error:
             assert folder.lock_file
-            yield _failed(folder.lock_file, error)
+            yield (of_lock := _failed(folder.lock_file, error))
         recorded: dict[str, str | None] = {}
         for path in folder.record_files:
             names, sha256 = _claimed_by(path, folder, locked)
@@ -75,7 +76,9 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
             yield verdict
         for name in sorted({*locked, *(path.name for path in folder.wheels)}):
             path, pin = folder.path / name, locked.get(name)
-            if name not in recorded:
+            if name not in recorded and of_lock:
+                yield Verdict(path, of_lock.status)
+            elif name not in recorded:
                 yield _of_wheel(path, pin, signed=bool(checks.verifier))
             elif pin and not path.is_file() and checks.rebuild:
                 yield _failed(path, Missing(f"The lock lists {name}, which is not there."))

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -12,7 +13,7 @@ from builder.records.model import DebianPackage, Filename
 from builder.records.recipe import PackageName, Sha256
 from builder.util.userfiles import convert, read_text, read_toml
 
-LOCK_HEADER = "# Written by builder"
+HEADER = "# Written by builder"
 RECORD_SUFFIX = ".record.json"
 ENVELOPE_SUFFIX = ".intoto.jsonl"
 
@@ -90,9 +91,7 @@ class WheelFolder:
     def _own(self, stem: str, extension: str) -> Path | None:
         """Find a file of ours, which has a longer name if the usual one was taken."""
         paths = (self.path / f"{stem}{infix}.{extension}" for infix in (".wheelhouse", ""))
-        ours = (
-            path for path in paths if path.is_file() and read_text(path).startswith(LOCK_HEADER)
-        )
+        ours = (path for path in paths if path.is_file() and read_text(path).startswith(HEADER))
         return next(ours, None)
 
 
@@ -130,7 +129,7 @@ class _PackageTools(msgspec.Struct):
 
 class _Package(msgspec.Struct):
     wheels: list[_Wheel]
-    sdist: object = None
+    sdist: Any = None
     tool: _PackageTools | None = None
 
     @property

@@ -1,6 +1,7 @@
 """From a request to a filled wheel folder."""
 
 from builder.pipeline.context import BuildContext, open_context
+from builder.provenance.files import signer_for
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.folder import no_stale_lock
 from builder.wheelhouse.model import Observer, Wheelhouse
@@ -12,7 +13,7 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
 
     A package that fails is a member too, and does not stop the others.
     """
-    settings = request.settings
+    settings, signer = request.settings, signer_for(request.settings)
     for note in request.notes():
         observer.note(note)
     with (
@@ -23,11 +24,11 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
             return _build_named(request, ctx, observer)
         # Imported only now: they take longer than a repeated request does.
         from builder.wheelhouse.assembly import assemble
-        from builder.wheelhouse.lockfile import write_lock, write_pins
+        from builder.wheelhouse.lockfile import write_locks
 
         house = assemble(request, ctx, observer)
         if not house.failed:
-            house.lock, house.pins = write_lock(house), write_pins(house)
+            write_locks(house, ctx, signer)
         return house
 
 

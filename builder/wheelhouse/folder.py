@@ -7,9 +7,9 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from builder.records.folder import HEADER
 from builder.util.files import sha256_of
 
-HEADER = "# Written by builder"
 LOCK, PINS = "pylock.toml", "pins.txt"
 
 
