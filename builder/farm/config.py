@@ -1,4 +1,4 @@
-"""The farm's own settings. Each is a `BUILDER_FARM_*` variable and a key of `farm.toml`."""
+"""Load the farm's settings. Each is a `BUILDER_FARM_*` variable and a key of `farm.toml`."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,11 +15,13 @@ from builder.util.userfiles import Size
 
 WebAddress = Annotated[str, Meta(pattern=r"^https?://[^\s/]+\S*\Z")]
 
+_LONGEST_DELAY = 3600
+
 
 class FarmConfig(
     msgspec.Struct, frozen=True, kw_only=True, rename="kebab", forbid_unknown_fields=True
 ):
-    """`docs/farm-operation.md` describes each field."""
+    """Hold the farm's settings. `docs/farm-operation.md` describes each field."""
 
     dir: Path = msgspec.field(
         default_factory=lambda: platformdirs.user_data_path("builder") / "farm"
@@ -62,8 +64,12 @@ class FarmConfig(
 
     @property
     def heartbeat(self) -> float:
-        """Seconds between a worker's signs of life."""
+        """Return the seconds between a worker's heartbeats."""
         return self.worker_timeout / 10
+
+    def back_off(self, faults: int) -> float:
+        """Return the seconds to wait after this many faults in a row."""
+        return min(self.retry_delay * 2.0 ** min(faults - 1, 30), _LONGEST_DELAY)
 
 
 def check_schedule(cron: str, origin: object) -> None:

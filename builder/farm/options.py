@@ -1,7 +1,8 @@
-"""Build settings that were given as flags with an order, and so travel with its jobs."""
+"""Store the build settings that were given as flags with a job, and apply them on a worker."""
 
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 
 import msgspec
 
@@ -11,14 +12,14 @@ from builder.util.userfiles import convert
 
 
 def capture(settings: Settings, names: Iterable[str]) -> dict[str, object]:
-    """These fields, as JSON that any folder's process can use, and without passwords."""
+    """Encode these fields as JSON, with absolute paths and without passwords."""
     links = [link if "://" in link else os.path.abspath(link) for link in settings.find_links]
     settings = settings.replace(find_links=tuple(links))
     return {name: _portable(getattr(settings, name)) for name in names}
 
 
 def apply(settings: Settings, options: Mapping[str, object]) -> Settings:
-    """A worker's settings, overridden by a job's."""
+    """Override a worker's settings with a job's."""
     # Where the worker has the same index with a password, its own spelling stands.
     changed = {
         name.replace("_", "-"): value
@@ -30,6 +31,20 @@ def apply(settings: Settings, options: Mapping[str, object]) -> Settings:
     given = convert(changed, Settings, "the job's settings")
     names = (key.replace("-", "_") for key in changed)
     return settings.replace(**{name: getattr(given, name) for name in names})
+
+
+def changes(before: Settings, after: Settings) -> dict[str, object]:
+    """Encode the fields that differ. A file's --index-url and the like travel as flags do."""
+    return capture(
+        after, (n for n in Settings.__struct_fields__ if getattr(after, n) != getattr(before, n))
+    )
+
+
+def for_job(settings: Settings, options: Mapping[str, object], target: str) -> Settings:
+    """Make the settings for one job's options and target."""
+    # A worker may know its target by the path of a file.
+    spellings = (name for name in settings.target if Path(name).name == f"{target}.toml")
+    return apply(settings, options).replace(target=(next(spellings, target),), log=None)
 
 
 def _portable(value: object) -> object:

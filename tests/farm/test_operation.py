@@ -1,5 +1,6 @@
 """Settings, migrations, retention and backup."""
 
+import html
 import os
 import re
 import shutil
@@ -7,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import closing
+from urllib.parse import urljoin
 
 import httpx
 import pytest
@@ -18,16 +20,19 @@ from alembic.script import ScriptDirectory
 from builder.errors import Cause
 from builder.farm import database, schema
 from builder.farm.config import FarmConfig
-from builder.farm.store import Shelf
+from builder.farm.store import FileKind
+from builder.farm.web import site
 from builder.farm.work.shared import FarmWheels
+from builder.records.model import Failure
 from tests.support import standin
-from tests.support.farm import ROOT, TARGET, Farm
+from tests.support.farm import ROOT, TARGET, Farm, install
+from tests.support.servers import wait_for
 
 
 @pytest.mark.filterwarnings("ignore:.*expression-based index", "ignore:.*approximate signature")
 @pytest.mark.parametrize("kind", ["farm", "postgres_farm"])
 def test_the_migrations_make_the_schema(request, kind):
-    with request.getfixturevalue(kind).ledger.database.read() as connection:
+    with request.getfixturevalue(kind).jobstore.database.read() as connection:
         ours = {
             "include_name": lambda name, kind, _: kind != "table" or name in schema.metadata.tables
         }
@@ -38,7 +43,7 @@ def test_the_migrations_make_the_schema(request, kind):
 
 
 def test_a_database_from_a_later_builder_is_left_alone(farm):
-    with farm.ledger.database.write() as connection:
+    with farm.jobstore.database.write() as connection:
         connection.execute(sa.text("UPDATE alembic_version SET version_num = '9999'"))
     assert "Upgrade builder" in farm.run("status", status=2)
 
@@ -91,7 +96,7 @@ def test_without_the_extra_the_command_says_how_to_install_it(absent, arguments,
 
 def test_a_build_requirement_from_one_machine_reaches_another(any_farm, tmp_path):
     def machine():
-        return FarmWheels(any_farm.ledger.database, any_farm.store)
+        return FarmWheels(any_farm.jobstore.database, any_farm.store)
 
     large = {"blob": os.urandom(6 * 2**20)}
     built = standin.result(tmp_path / "here", "tool", "1", TARGET, files=large)
@@ -99,7 +104,7 @@ def test_a_build_requirement_from_one_machine_reaches_another(any_farm, tmp_path
     machine().put("key", built.record, built.wheel)
     record, wheel = machine().get("key", tmp_path / "there")
     assert (record, wheel.read_bytes()) == (built.record, built.wheel.read_bytes())
-    any_farm.store.delete(Shelf.WHEELS, record.wheel.sha256)
+    any_farm.store.delete(FileKind.WHEELS, record.wheel.sha256)
     assert machine().get("key", tmp_path / "elsewhere") is None
 
 
@@ -138,7 +143,7 @@ def test_a_server_whose_store_has_gone_is_not_healthy(farm):
 
 def test_a_backup_restores_wheels_and_the_queue(farm, tmp_path):
     farm.publish("done", "1")
-    farm.order("waiting", "1")
+    farm.submit("waiting", "1")
     with Farm(tmp_path / "restored", verify_share=0) as restored:
         restored.config.dir.mkdir()
         with closing(sqlite3.connect(farm.config.dir / "farm.sqlite")) as live:
@@ -155,11 +160,33 @@ def test_a_backup_restores_wheels_and_the_queue(farm, tmp_path):
         assert restored.rows(sa.text("PRAGMA journal_mode")) == [("wal",)]
 
 
+def test_an_export_follows_a_restore_from_backup(farm, tmp_path):
+    farm.publish("kept", "1")
+    farm.submit("stamped", "1")
+    with Farm(tmp_path / "restored", verify_share=0) as restored:
+        shutil.copytree(farm.config.dir / "store", restored.config.dir / "store")
+        with closing(sqlite3.connect(farm.config.dir / "farm.sqlite")) as live:
+            live.execute("VACUUM INTO ?", [str(restored.config.dir / "farm.sqlite")])
+        farm.finish("stamped", content="# before")
+        farm.publish("lost", "1")
+        farm.run("export", tmp_path / "site")
+        root = tmp_path / "site" / TARGET / "simple"
+        kept = (root / "kept" / "kept-1-py3-none-any.whl").stat()
+
+        restored.finish("stamped", content="# after!")
+        restored.run("export", tmp_path / "site")
+    done = install("pip", root.as_uri(), tmp_path / "installed", "kept", "stamped")
+    assert done.returncode == 0, done.stderr
+    assert "# after!" in (tmp_path / "installed" / "stamped.py").read_text()
+    assert (root / "kept" / "kept-1-py3-none-any.whl").stat().st_ino == kept.st_ino
+    assert not (root / "lost").exists()
+
+
 def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres):
     shared_farm.publish("demo", "1")
-    shared_farm.order("demo", "2")
+    shared_farm.submit("demo", "2")
     url = shared_farm.serve(BUILDER_FARM_PUBLIC_URL="http://wheels.example/arm/")
-    paths = "/ /search?q=em /queue /stats /metrics /healthz /project/demo/json /build/1/"
+    paths = "/ /search?q=em /jobs /queue /stats /metrics /healthz /project/demo/json /build/1/"
     paths += f" /build/1/log.txt /{TARGET}/simple/ /{TARGET}/simple/demo/demo-1-py3-none-any.whl"
     with httpx.Client(base_url=url) as client:
         for path in paths.split():
@@ -175,3 +202,52 @@ def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres)
             postgres.start()
         assert [reply.status_code for reply in outage] == [503, 503]
         assert client.get("/healthz").status_code == 200
+
+
+@pytest.fixture
+def get(farm):
+    with httpx.Client(base_url=farm.serve()) as client:
+        yield lambda path: client.get(path).raise_for_status().text
+
+
+def test_a_running_job_is_counted_once(farm, get):
+    farm.publish("demo", "1")
+    farm.run("verify", "demo")
+    farm.submit("demo", "2")
+    with farm.jobstore.database.write() as connection:
+        queued = schema.jobs.update().where(schema.jobs.c.state == "queued")
+        connection.execute(queued, {"state": "running"})
+    figures = re.findall(r"<strong>(\d+)</strong> <span>([\w ]+)", get("/queue"))
+    assert figures[:3] == [("0", "builds queued"), ("1", "builds running"), ("1", "to verify")]
+
+
+def test_a_large_farm_is_counted_in_the_background(farm, monkeypatch):
+    monkeypatch.setattr(site, "_SMALL", 0)
+    monkeypatch.setattr(site, "_SHORTEST_PAUSE", 0.5)
+    farm.submit("demo", "1")
+    large = site.Site(farm.config, farm.jobstore.database, farm.store)
+    assert large.figures().totals.jobs["queued"] == 1
+    farm.submit("demo", "2")
+    wait_for(lambda: large.figures().totals.jobs["queued"] == 2)
+    large.close()
+
+
+def test_projects_watches_groups_and_attempts_have_further_pages(farm, get):
+    for number in range(51):
+        farm.submit(f"lib{number:02}" if number % 2 else f"{number:02}lib", "1")
+    farm.run("watch", *(f"absent{number:02}" for number in range(51)))
+    for _ in range(51):
+        farm.finish("lib01", cause=Cause.BUILD_ERROR)
+        farm.run("retry", "lib01")
+    for number in range(0, 22, 2):
+        failure = Failure(cause=Cause.LIMIT, message=f"Limit {number:02}.")
+        farm.finish(f"{number:02}lib", cause=Cause.LIMIT, failure=failure)
+    for path, last in (
+        ("/search?q=lib", ">50lib<"),
+        ("/queue", "absent50"),
+        ("/jobs?state=failed", "<p>Limit 20."),
+        ("/build/51/", '"/build/1/"'),
+    ):
+        (onward,) = re.findall(r'rel="next" href="([^"]+)"', first := get(path))
+        assert last not in first, path
+        assert last in get(urljoin(path, html.unescape(onward))), path

@@ -1,6 +1,8 @@
 """A farm in a folder, driven as its operator would drive it."""
 
 import contextlib
+import http.client
+import http.server
 import io
 import json
 import os
@@ -15,18 +17,19 @@ from unittest import mock
 import httpx
 import sqlalchemy as sa
 from packaging.version import Version
+from prometheus_client.parser import text_string_to_metric_families
 
 from builder.cli import main
 from builder.farm import simple
 from builder.farm.config import FarmConfig
-from builder.farm.ledger import Ledger
-from builder.farm.orders import Order, place
-from builder.farm.pairing import open_store
-from builder.farm.queue import Turn
+from builder.farm.identity import open_store
+from builder.farm.jobstore import JobStore
+from builder.farm.queue import QueueEntry
 from builder.farm.releases import Release
 from builder.farm.schema import State, jobs, releases
+from builder.farm.submit import JobRequest, submit
 from builder.farm.work.attempt import Pipeline, Runner
-from builder.farm.work.turns import BuildLocks
+from builder.farm.work.processor import JobProcessor
 from builder.settings import DEFAULT_TARGET, Settings
 from tests.support import standin
 from tests.support.servers import wait_for
@@ -93,8 +96,8 @@ class Farm:
     def __exit__(self, *exception):
         for process in self._processes:
             process.kill()
-        if "ledger" in vars(self):
-            self.ledger.database.close()
+        if "jobstore" in vars(self):
+            self.jobstore.database.close()
 
     @property
     def config(self):
@@ -102,12 +105,12 @@ class Farm:
             return FarmConfig.load()
 
     @cached_property
-    def ledger(self):
-        return Ledger.open(self.config)
+    def jobstore(self):
+        return JobStore.open(self.config)
 
     @property
     def store(self):
-        return open_store(self.config, self.ledger.database)
+        return open_store(self.config, self.jobstore.database)
 
     def run(self, *arguments, status=0, **variables):
         """A short command, in this process. Returns all that it printed."""
@@ -158,16 +161,16 @@ class Farm:
         return {f"{job['project']}=={job['version']}": job["state"] for job in listed}
 
     def rows(self, query):
-        with self.ledger.database.read() as connection:
+        with self.jobstore.database.read() as connection:
             return connection.execute(query).all()
 
-    def order(self, project, *versions, target=TARGET, priority=0, **release):
+    def submit(self, project, *versions, target=TARGET, priority=0, **release):
         """Queue releases without asking an index."""
-        orders = [Order(Release(Version(v), **release), target, priority) for v in versions]
-        with self.ledger.entry() as entry:
-            place(entry, project, orders, by_operator=True)
+        requests = [JobRequest(Release(Version(v), **release), target, priority) for v in versions]
+        with self.jobstore.transaction() as transaction:
+            submit(transaction, project, requests, by_operator=True)
 
-    def turns(self, worker="here", timeout=None, **outcome):
+    def processor(self, worker="here", timeout=None, **outcome):
         """A slot in this process, whose builds have this outcome (see `standin.result`)."""
 
         def build(spec, settings, **_):
@@ -178,29 +181,85 @@ class Farm:
         pipeline = Pipeline(build, standin.verify, standin.inputs_key)
         settings = Settings(cache_dir=self.folder / "cache", timeout=timeout)
         runner = Runner(settings, self.store, None, pipeline)
-        return BuildLocks(self.ledger, runner, self.config, worker, f"{worker}/0", lambda: False)
+        return JobProcessor(
+            self.jobstore, runner, self.config, worker, f"{worker}/0", lambda: False
+        )
 
-    def queued_turns(self, project):
+    def queue_entries(self, project):
         query = sa.select(jobs.c.id, jobs.c.turn).join(releases).order_by(jobs.c.id)
         query = query.where(releases.c.project == project, jobs.c.state == State.QUEUED)
-        return [Turn(*row) for row in self.rows(query)]
+        return [QueueEntry(*row) for row in self.rows(query)]
 
     def finish(self, project, **outcome):
         """Do a project's queued jobs here and now."""
-        turns = self.turns(**outcome)
+        processor = self.processor(**outcome)
         with mock.patch.dict(os.environ, STANDIN_PLAN=str(self.plans)):
-            for turn in self.queued_turns(project):
-                turns.take(turn, threading.Event(), threading.Event())
+            for entry in self.queue_entries(project):
+                processor.take(entry, threading.Event(), threading.Event())
 
     def publish(self, project, *versions, target=TARGET, **outcome):
-        self.order(project, *versions, target=target)
+        self.submit(project, *versions, target=target)
         self.finish(project, **outcome)
+
+    def rebuild(self, project, **outcome):
+        self.run("retry", project, "--built")
+        self.finish(project, **outcome)
+
+
+class Proxy(http.server.ThreadingHTTPServer):
+    """A reverse proxy on loopback. It serves `upstream` below `prefix`."""
+
+    def __init__(self, prefix="", methods=("GET", "HEAD")):
+        super().__init__(("127.0.0.1", 0), _Forwarder)
+        self.prefix, self.methods, self.upstream = prefix, methods, None
+        self.url = f"http://127.0.0.1:{self.server_port}{prefix}"
+        self.refused = []
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.shutdown()
+        self.server_close()
+
+
+class _Forwarder(http.server.BaseHTTPRequestHandler):
+    def forward(self):
+        proxy, body = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        if self.command not in proxy.methods or not self.path.startswith(f"{proxy.prefix}/"):
+            proxy.refused.append(f"{self.command} {self.path}")
+            self.send_error(400)
+            return
+        address = proxy.upstream.removeprefix("http://")
+        with contextlib.closing(http.client.HTTPConnection(address)) as upstream:
+            path = self.path.removeprefix(proxy.prefix)
+            upstream.request(self.command, path, body, dict(self.headers))
+            reply = upstream.getresponse()
+            self.send_response_only(reply.status)
+            for name, value in reply.getheaders():
+                if name.lower() != "transfer-encoding":
+                    self.send_header(name, value)
+            self.send_header("Connection", "close")
+            self.end_headers()
+            self.wfile.write(reply.read())
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = forward
+
+    def log_message(self, *arguments):
+        pass
 
 
 def listed(url, project, target=TARGET):
     """The files on a project's page, as the JSON has them."""
     reply = httpx.get(f"{url}/{target}/simple/{project}/", headers={"Accept": simple.JSON})
     return [] if reply.status_code == 404 else reply.raise_for_status().json()["files"]
+
+
+def gauges(url):
+    """The values of `/metrics`, by name and labels."""
+    return {
+        (sample.name.removeprefix("builder_farm_"), *sample.labels.values()): sample.value
+        for family in text_string_to_metric_families(httpx.get(f"{url}/metrics").text)
+        for sample in family.samples
+    }
 
 
 def install(tool, index_url, folder, *specs):

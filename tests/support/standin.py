@@ -3,7 +3,7 @@
     python -m tests.support.standin farm worker
 
 What it does for a project is in the file of that name in the folder $STANDIN_PLAN: `hang`, `die`,
-`differ`, or a cause of failure. It notes each build in the file `calls` there.
+`differ`, `requires A B` or a cause of failure. It notes each build in the file `calls` there.
 """
 
 import os
@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import msgspec
 
-from builder.errors import Cancelled, Cause
+from builder.errors import BuildFailure, Cancelled, Cause
 from builder.records.digest import inputs_digest
 from builder.records.model import Failure, Host, Record, Source, Wheel
 from builder.records.storage import encode_record, read_record
@@ -35,6 +35,7 @@ def result(
     cause=None,
     content="",
     files=None,
+    requires=(),
     log="",
     full_disk=False,
     **fields,
@@ -49,7 +50,7 @@ def result(
     else:
         module = {f"{project.replace('-', '_')}.py": f"VERSION = {version!r}\n{content}"}
         wheel = make_wheel(
-            folder, project, version, module | (files or {}), requires_python=">=3.9"
+            folder, project, version, module | (files or {}), requires, requires_python=">=3.9"
         )
         size = wheel.stat().st_size
         fields["wheel"] = Wheel(filename=wheel.name, size=size, sha256=sha256_of(wheel))
@@ -88,13 +89,15 @@ def build(spec, settings, *, cancel, shared):
         os.kill(os.getpid(), signal.SIGKILL)
     cause = Cause(plan) if plan in list(Cause) else None
     target = settings.target[0]
-    return result(
-        settings.wheel_dir, project, version, target, cause=cause, content=_planned("inputs")
-    )
+    outcome = {"cause": cause, "content": _planned("inputs")}
+    outcome["requires"] = plan.split()[1:] if plan.startswith("requires ") else ()
+    return result(settings.wheel_dir, project, version, target, **outcome)
 
 
 def verify(record, settings, *, cancel):
-    same = _planned(read_record(record).package) != "differ"
+    if (plan := _planned(read_record(record).package)) in list(Cause):
+        raise BuildFailure(Cause(plan), "The rebuild did not go well.")
+    same = plan != "differ"
     difference = SimpleNamespace(member="stamp.py", summary="its content differs")
     return SimpleNamespace(reproduced=same, differences=[] if same else [difference])
 

@@ -1,4 +1,4 @@
-"""`status`, `jobs`, `export`, `prune` and `check`."""
+"""Define `status`, `jobs`, `export`, `prune` and `check`."""
 
 from datetime import timedelta
 from pathlib import Path
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from builder.cli.farm.control import selections
+from builder.cli.farm.control import cause_option, group_option, selections
 from builder.cli.farm.shared import is_given, show_changes, with_farm
 from builder.cli.options import TARGET, with_settings
 from builder.cli.report import say
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
 
 _STATES = ("queued", "running", "built", "failed", "skipped", "cancelled", "withdrawn")
+_GROUPS_SHOWN = 5
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
@@ -32,13 +33,18 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     Example:
       builder farm status --json
     """
+    from builder.farm.applications import listing_query, progress
     from builder.farm.database import Database
+    from builder.farm.failures import groups
     from builder.farm.status import totals, workers
 
     with Database.open(farm).read() as connection:
-        counts, crew = totals(connection), workers(connection)
+        counts, running = totals(connection), workers(connection)
+        applications = progress(connection, connection.execute(listing_query()).all())
+        failures = [] if as_json else groups(connection)
     if as_json:
-        click.echo(msgspec.json.encode(msgspec.structs.asdict(counts) | {"workers": crew}).decode())
+        lists = {"workers": running, "applications": applications}
+        click.echo(msgspec.json.encode(msgspec.structs.asdict(counts) | lists).decode())
         return
     width = max(map(len, ["target", *counts.targets]))
     lines = [f"{'target':{width}}" + "".join(f"{state:>10}" for state in _STATES)]
@@ -49,19 +55,34 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
         "",
         f"Wheels:   {counts.files:,} listed ({format_size(counts.size)})",
         f"Rebuilds: {checks['reproduced']:,} reproduced, {checks['differs']:,} not reproduced, "
-        f"{checks['pending']:,} to come",
+        f"{counts.failed_rebuilds:,} failed, {checks['pending']:,} to come",
         f"Watches:  {counts.watches:,}, of which {counts.failing_watches:,} could not be checked",
-        f"Workers:  {sum(worker.alive for worker in crew) or 'none'} running",
+        f"Workers:  {sum(worker.alive for worker in running) or 'none'} running",
     ]
-    for worker in crew:
+    for worker in running:
         doing = "; ".join(worker.jobs) or worker.paused
         lines.append(f"  {worker.name}: {worker.condition}{f' ({doing})' if doing else ''}")
+    if applications:
+        ready = sum(each.ready for each in applications)
+        lines.append(f"Applications: {len(applications):,}, of which {ready:,} ready to install")
+    for each in (each for each in applications if not each.ready):
+        needs = ", ".join(f"{n.project} {n.version} ({n.state})" for n in each.needs)
+        news = f"{each.problem} {needs and f'No wheel yet: {needs}.'}".strip()
+        lines.append(f"  {each.label} for {each.target}: {news or 'to be resolved'}")
+    if failures:
+        lines.append(f"Failures: {counts.jobs['failed']:,}, of which the largest groups are:")
+    for group in failures[:_GROUPS_SHOWN]:
+        example = "for example, " if group.is_example else ""
+        lines.append(f"{group.size():7,}  {group.cause}: {example}{group.message}")
+        lines.append(f"         {group.retry_command()}")
     say("\n".join(lines), err=False)
 
 
 @click.command()
 @click.argument("specs", nargs=-1, metavar="[SPEC]...")
 @click.option("--state", "states", type=click.Choice(_STATES), multiple=True, help="Only these.")
+@cause_option
+@group_option
 @_json
 @with_farm()
 @with_settings(TARGET)
@@ -70,6 +91,8 @@ def jobs(
     settings: Settings,
     specs: tuple[str, ...],
     states: tuple[str, ...],
+    cause: str | None,
+    group: str | None,
     as_json: bool,
 ) -> None:
     """List jobs, with the reason for each one's state.
@@ -79,10 +102,10 @@ def jobs(
       builder farm jobs --state failed
       builder farm jobs 'pillow>=11' --json
     """
+    from builder.farm.control import listing
     from builder.farm.database import Database
-    from builder.farm.steering import listing
 
-    chosen = selections(specs, settings, everything=not specs)
+    chosen = selections(specs, settings, everything=not specs, cause=cause, group=group)
     with Database.open(farm).read() as connection:
         for job in (job for each in chosen for job in listing(connection, each, states)):
             if as_json:
@@ -105,7 +128,7 @@ def export(farm: "FarmConfig", settings: Settings, folder: Path) -> None:
     from builder.farm.catalogue import target_serials
     from builder.farm.database import Database
     from builder.farm.export import export as export_target
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
     from builder.targets.definition import load_target
 
     database = Database.open(farm)
@@ -136,7 +159,7 @@ def prune(farm: "FarmConfig", days: int) -> None:
     """
     from builder.farm import retention
     from builder.farm.database import Database
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
 
     database = Database.open(farm)
     attempts, files, size = retention.prune(database, open_store(farm, database), timedelta(days))
@@ -158,7 +181,7 @@ def check(farm: "FarmConfig", thorough: bool) -> None:
     """
     from builder.farm import retention
     from builder.farm.database import Database
-    from builder.farm.pairing import open_store
+    from builder.farm.identity import open_store
 
     database = Database.open(farm)
     store = open_store(farm, database, claim=False)

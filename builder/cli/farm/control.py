@@ -1,38 +1,51 @@
-"""`retry`, `cancel`, `skip`, `withdraw` and `verify`."""
+"""Define `retry`, `cancel`, `skip`, `withdraw`, `restore` and `verify`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import ORDER, PRIORITY, is_given, job_options, show_changes, with_farm
+from builder.cli.farm.shared import PRIORITY, SUBMIT, is_given, job_options, show_changes, with_farm
 from builder.cli.options import TARGET, with_settings
-from builder.errors import BuilderError, UsageError
+from builder.errors import BuilderError, Cause, UsageError
 from builder.settings import Settings
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
-    from builder.farm.ledger import Ledger
-    from builder.farm.orders import Change
-    from builder.farm.steering import Selection
+    from builder.farm.control import Selection
+    from builder.farm.jobstore import JobStore
+    from builder.farm.submit import Change
 
 _some_specs = click.argument("specs", nargs=-1, required=True, metavar="SPEC...")
 _any_specs = click.argument("specs", nargs=-1, metavar="[SPEC]...")
+cause_option = click.option(
+    "--cause", type=click.Choice([cause.value for cause in Cause]), metavar="CAUSE",
+    help="Only jobs that failed for this cause, such as timeout.",
+)  # fmt: skip
+group_option = click.option(
+    "--failure-group", "group", metavar="ID",
+    help="Only this group of failed jobs; `status` and /jobs give its ID.",
+)  # fmt: skip
 _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the pages show it.")
 
 
 @click.command()
 @_any_specs
 @click.option("--all", "everything", is_flag=True, help="Every failed job.")
+@cause_option
+@group_option
 @click.option("--built", is_flag=True, help="Built and withdrawn releases too.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Change their priority.")
 @with_farm()
-@with_settings(ORDER)
+@with_settings(SUBMIT)
 def retry(
     farm: "FarmConfig",
     settings: Settings,
     specs: tuple[str, ...],
     everything: bool,
+    cause: str | None,
+    group: str | None,
     built: bool,
     priority: int | None,
 ) -> None:
@@ -41,21 +54,25 @@ def retry(
     \b
     Examples:
       builder farm retry pillow==11.0.0 --apt libwebp-dev
+      builder farm retry --cause timeout --timeout 7200
       builder farm retry --all
     """
-    from builder.farm import steering
+    from builder.farm import control
     from builder.farm.schema import State
 
+    everything |= bool(cause or group) and not specs
     states = [State.FAILED] if everything else [State.FAILED, State.CANCELLED, State.SKIPPED]
     states += [State.BUILT, State.WITHDRAWN] if built else []
     options = job_options(settings)
     _apply(
         farm,
-        selections(specs, settings, everything=everything),
-        lambda ledger, each: steering.retry(
-            ledger, each, states, priority=priority, options=options
+        selections(specs, settings, everything=everything, cause=cause, group=group),
+        lambda jobstore, each: control.retry(
+            jobstore, each, states, priority=priority, options=options
         ),
-        "No job there is at rest without a wheel. For the others, add --built.",
+        "No job there has failed in that way."
+        if cause or group
+        else "No job there is failed, cancelled or skipped. For built ones, add --built.",
     )
 
 
@@ -73,10 +90,10 @@ def cancel(
     Example:
       builder farm cancel 'numpy<2' --target bookworm-armv7l
     """
-    from builder.farm import steering
+    from builder.farm import control
 
     chosen = selections(specs, settings, everything=everything)
-    _apply(farm, chosen, steering.cancel, "No job there is queued or running.")
+    _apply(farm, chosen, control.cancel, "No job there is queued or running.")
 
 
 @click.command()
@@ -91,15 +108,15 @@ def skip(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], reason:
     Example:
       builder farm skip pywin32 --reason "Windows only"
     """
-    from builder.farm import steering
+    from builder.farm import control
     from builder.targets.definition import load_target
 
     targets = [load_target(name).name for name in settings.target]
-    reason = steering.checked_reason(reason)
+    reason = control.checked_reason(reason)
     _apply(
         farm,
         selections(specs, settings),
-        lambda ledger, each: steering.skip(ledger, each, reason, targets),
+        lambda jobstore, each: control.skip(jobstore, each, reason, targets),
         "No job there is without a wheel. To take one off the index, use `withdraw`.",
     )
 
@@ -116,15 +133,32 @@ def withdraw(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], rea
     Example:
       builder farm withdraw pillow==11.0.0 --reason "Built without WebP"
     """
-    from builder.farm import steering
+    from builder.farm import control
 
-    reason = steering.checked_reason(reason)
+    reason = control.checked_reason(reason)
     _apply(
         farm,
         selections(specs, settings),
-        lambda ledger, each: steering.withdraw(ledger, each, reason),
+        lambda jobstore, each: control.withdraw(jobstore, each, reason),
         "No wheel there is listed.",
     )
+
+
+@click.command()
+@_some_specs
+@with_farm()
+@with_settings(TARGET)
+def restore(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...]) -> None:
+    """Put withdrawn wheels back on the index.
+
+    \b
+    Example:
+      builder farm restore pillow==11.0.0
+    """
+    from builder.farm import control
+
+    why_none = "No wheel there is withdrawn, or its release has left its index."
+    _apply(farm, selections(specs, settings), control.restore, why_none)
 
 
 @click.command()
@@ -141,41 +175,57 @@ def verify(
     Example:
       builder farm verify markupsafe==3.0.2
     """
-    from builder.farm import steering
+    from builder.farm import control
 
     chosen = selections(specs, settings, everything=everything)
-    _apply(farm, chosen, steering.reverify, "No release there is built.")
+    _apply(farm, chosen, control.reverify, "No release there is built.")
 
 
 def selections(
-    specs: Sequence[str], settings: Settings, *, everything: bool = False
+    specs: Sequence[str],
+    settings: Settings,
+    *,
+    everything: bool = False,
+    cause: str | None = None,
+    group: str | None = None,
 ) -> list["Selection"]:
-    """Jobs of every target are meant, unless the command line names some."""
+    """Select the jobs that specs name, on every target unless the command line names some."""
     from builder.farm import intake
-    from builder.farm.steering import Selection
+    from builder.farm.control import Selection
+    from builder.farm.failures import GROUP_ID
     from builder.targets.definition import load_target
 
     if everything == bool(specs):
         raise UsageError("Name some projects or releases, or else give --all.")
-    targets = [load_target(name).name for name in settings.target] if is_given("target") else []
+    if group is not None and not GROUP_ID.fullmatch(group):
+        raise UsageError(
+            f"--failure-group: {group!r} is not the ID of a group.",
+            hint="Copy it from `builder farm status`, or from the page /jobs?state=failed.",
+        )
+    named = settings.target if is_given("target") else ()
+    common = Selection(
+        targets=tuple(load_target(name).name for name in named), cause=cause, group=group
+    )
     if everything:
-        return [Selection(targets=targets)]
-    return [Selection(r.name, r.specifier, targets) for r in map(intake.parse_requirement, specs)]
+        return [common]
+    requirements = map(intake.parse_requirement, specs)
+    return [replace(common, project=r.name, versions=r.specifier) for r in requirements]
 
 
 def _apply(
     farm: "FarmConfig",
     chosen: Sequence["Selection"],
-    action: Callable[["Ledger", "Selection"], list["Change"]],
+    action: Callable[["JobStore", "Selection"], list["Change"]],
     why_none: str,
 ) -> None:
-    from builder.farm.ledger import Ledger
+    from builder.farm.jobstore import JobStore
 
-    ledger, unmatched = Ledger.open(farm), []
+    jobstore, unmatched = JobStore.open(farm), []
     for selection in chosen:
-        show_changes(changes := action(ledger, selection))
-        if selection.project and not changes:
-            unmatched.append(f"{selection.project}{selection.versions}")
+        show_changes(changes := action(jobstore, selection))
+        name = f"{selection.project}{selection.versions}" or selection.group or selection.cause
+        if name and not changes:
+            unmatched.append(name)
     if unmatched:
         raise BuilderError(
             f"Nothing changed for {', '.join(unmatched)}. {why_none}",
@@ -183,4 +233,4 @@ def _apply(
         )
 
 
-COMMANDS = (retry, cancel, skip, withdraw, verify)
+COMMANDS = (retry, cancel, skip, withdraw, restore, verify)

@@ -1,4 +1,4 @@
-"""Whether the `farm` extra is installed, and the command that installs it."""
+"""Check that the `farm` extra is installed, and say how to install it."""
 
 import shlex
 import sys
@@ -6,7 +6,16 @@ from importlib.util import find_spec
 
 from builder.errors import UsageError
 
-_MODULES = ("alembic", "dbos", "jinja2", "obstore", "prometheus_client", "starlette", "uvicorn")
+_MODULES = (
+    "alembic",
+    "dbos",
+    "jinja2",
+    "obstore",
+    "prometheus_client",
+    "rapidfuzz",
+    "starlette",
+    "uvicorn",
+)
 
 MISSING = "The farm needs libraries that are not installed."
 
@@ -21,7 +30,7 @@ def require() -> None:
 
 
 def install_command() -> str:
-    """Names the libraries: builder's own source may be gone, and it is not on PyPI."""
+    """Write a command that names the libraries, as builder itself is on no index."""
     from importlib.metadata import requires
 
     declared = (line.partition(";") for line in requires("builder") or ())

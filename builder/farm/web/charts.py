@@ -1,4 +1,4 @@
-"""The numbers behind the charts. The templates draw them, with no script."""
+"""Compute the numbers behind the charts. The templates draw them, with no script."""
 
 import math
 from collections import Counter
@@ -20,6 +20,8 @@ SPANS = {
 
 @dataclass
 class Bar:
+    """Count the attempts to build in one period."""
+
     label: str
     built: int = 0
     failed: int = 0
@@ -30,12 +32,14 @@ class Bar:
 
     @property
     def success(self) -> float:
-        """In percent."""
+        """Return the share of attempts that succeeded, in percent."""
         return 100 * self.built / self.total if self.total else 0
 
 
 @dataclass(frozen=True)
 class Charts:
+    """Hold the attempts of one span, by period and by cause of failure."""
+
     bars: list[Bar]
     causes: list[tuple[str, int]]
 
@@ -45,19 +49,25 @@ class Charts:
 
     @property
     def scale(self) -> int:
-        """A round, even number that no bar exceeds."""
+        """Return a round, even number that no bar exceeds."""
         tallest = max(2, *(bar.total for bar in self.bars))
         unit: int = max(2, 10 ** int(math.log10(tallest)))
         return math.ceil(tallest / unit) * unit
 
 
+def start(span: str) -> datetime:
+    """Return the time at which a span's first bar starts."""
+    step, count, _ = SPANS[span]
+    return datetime.fromtimestamp((int(now().timestamp()) // step - count + 1) * step, UTC)
+
+
 def charts(connection: sa.Connection, span: str) -> Charts:
     step, count, pattern = SPANS[span]
-    first = int(now().timestamp()) // step - count + 1
+    first = int(start(span).timestamp()) // step
     starts = {
         period: datetime.fromtimestamp(period * step, UTC) for period in range(first, first + count)
     }
-    bars = {period: Bar(start.strftime(pattern)) for period, start in starts.items()}
+    bars = {period: Bar(moment.strftime(pattern)) for period, moment in starts.items()}
     causes = Counter[str]()
     for row in status.history(connection, starts[first], step):
         # A worker's clock may be ahead of this one.
