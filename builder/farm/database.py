@@ -15,7 +15,7 @@ from builder.errors import BuilderError, UsageError
 from builder.farm.config import FarmConfig
 from builder.farm.schema import Moment
 
-REVISION = "0002"
+REVISION = "0003"
 _MIGRATION_LOCK = 0x6661726D
 _LONGEST_PAUSE = "45s"
 # Without these, a server that has vanished would be waited for forever.

@@ -17,6 +17,8 @@ _REFERENCES = {
     FileKind.WHEELS: (files.c.sha256, shared_wheels.c.sha256),
     FileKind.METADATA: (files.c.metadata_sha256,),
     FileKind.RECORDS: (builds.c.record_sha256, shared_wheels.c.record_sha256),
+    FileKind.PROVENANCE: (builds.c.provenance_sha256,),
+    FileKind.BILLS: (builds.c.bill_sha256,),
     FileKind.LOGS: (builds.c.log_sha256,),
 }
 

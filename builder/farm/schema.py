@@ -180,6 +180,8 @@ builds = Table(
     Column("inputs_key", Text),
     Column("log_sha256", Text),
     Column("record_sha256", Text),
+    Column("provenance_sha256", Text),
+    Column("bill_sha256", Text),
     Column("differences", sa.JSON, nullable=False, default=[]),
     # An id is in a page's address, so that of a pruned build is not given out again.
     sqlite_autoincrement=True,

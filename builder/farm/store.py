@@ -33,6 +33,8 @@ class FileKind(StrEnum):
     WHEELS = "wheels"
     METADATA = "metadata"
     RECORDS = "records"
+    PROVENANCE = "provenance"
+    BILLS = "bills"
     LOGS = "logs"
     """Compressed with gzip."""
 

@@ -1,6 +1,7 @@
 """In-toto statements with SLSA provenance. `docs/records.md` describes the build types."""
 
 from collections.abc import Iterator, Mapping
+from datetime import datetime
 from posixpath import basename
 from typing import Any
 
@@ -47,6 +48,18 @@ def of_build(
     return _statement(
         subjects, definition, {"builder": builder, "metadata": {"startedOn": started}}
     )
+
+
+def of_rebuild(
+    record: Record, record_file: Mapping[str, str], builder_id: str, started: datetime
+) -> Statement:
+    """Say that a build from a record's inputs has just given the record's wheel again."""
+    claim = of_build(record, record_file)
+    claim["predicate"]["runDetails"] = {
+        "builder": {"id": builder_id, "version": {"builder": __version__}},
+        "metadata": {"startedOn": msgspec.to_builtins(started)},
+    }
+    return claim
 
 
 def of_wheelhouse(locks: Mapping[str, str], wheels: Mapping[str, str], target: str) -> Statement:

@@ -1,10 +1,8 @@
 """Check that the `farm` extra is installed, and say how to install it."""
 
-import shlex
-import sys
 from importlib.util import find_spec
 
-from builder.errors import UsageError
+from builder.util import extras
 
 _MODULES = (
     "alembic",
@@ -25,16 +23,8 @@ def is_installed() -> bool:
 
 
 def require() -> None:
-    if not is_installed():
-        raise UsageError(MISSING, hint=f"Run: {install_command()}")
+    extras.require_extra("farm", _MODULES, "The farm needs")
 
 
 def install_command() -> str:
-    """Write a command that names the libraries, as builder itself is on no index."""
-    from importlib.metadata import requires
-
-    declared = (line.partition(";") for line in requires("builder") or ())
-    libraries = [requirement.strip() for requirement, _, marker in declared if "farm" in marker]
-    if find_spec("pip"):
-        return shlex.join([sys.executable, "-m", "pip", "install", *libraries])
-    return shlex.join(["uv", "pip", "install", "--python", sys.executable, *libraries])
+    return extras.install_command("farm")

@@ -17,7 +17,11 @@ from builder.util.text import without_credentials
 if TYPE_CHECKING:
     from builder.farm.submit import Change
 
-BUILD = {name: flag for name, flag in options.EVERYTHING.items() if name not in options.OUTPUT}
+BUILD = {
+    name: flag
+    for name, flag in (options.EVERYTHING | options.PROOF).items()
+    if name not in options.OUTPUT
+}
 """The settings that a worker takes."""
 
 _JOB_SETTINGS = (

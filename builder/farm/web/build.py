@@ -9,7 +9,7 @@ from starlette.routing import Route
 from builder.errors import BuilderError
 from builder.farm import catalogue, verdicts
 from builder.farm.store import FileKind, Store
-from builder.farm.web import logs
+from builder.farm.web import logs, provenance
 from builder.farm.web.install import Installer, Offer
 from builder.farm.web.render import Paging, number_in, render
 from builder.farm.web.responses import moved
@@ -57,6 +57,7 @@ def _build(site: Site, request: Request) -> Response:
             "rebuilds": Paging.of(request, "rebuilds").read(
                 connection, verdicts.rebuilds_query(files)
             ),
+            "documents": provenance.links(connection, build),
             "verification": verdicts.verification_of(connection, build),
         }
     return render(

@@ -24,7 +24,7 @@ from builder.farm.config import FarmConfig
 from builder.farm.database import Database
 from builder.farm.identity import open_store
 from builder.farm.processes import Stop, Task
-from builder.farm.web import api, build, operation, pages
+from builder.farm.web import api, build, operation, pages, provenance
 from builder.farm.web.index import Index
 from builder.farm.web.render import render
 from builder.farm.web.responses import conditional, moved, tagged
@@ -84,7 +84,7 @@ def create_app(site: Site) -> Starlette:
         return response
 
     # A project may be called `simple` or `json`: the order decides whose address that is.
-    routes = [*api.routes(site), *_static()]
+    routes = [*api.routes(site), *provenance.routes(site), *_static()]
     routes += [route for module in (pages, build, operation) for route in module.routes(site)]
     routes += Index(site.database, site.store).routes()
     app = Starlette(

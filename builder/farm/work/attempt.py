@@ -11,12 +11,14 @@ from typing import NamedTuple
 from builder.cache.store import Cache, digest
 from builder.errors import BuilderError, BuildFailure, Cancelled, Cause
 from builder.farm import options
-from builder.farm.database import Row
+from builder.farm.database import Row, now
 from builder.farm.publish import StoredWheel, store_wheel
 from builder.farm.schema import Outcome
 from builder.farm.store import FileKind, Store
+from builder.farm.work.provenance import sign_build, sign_rebuild, store_bill
 from builder.pipeline import build as api
 from builder.pipeline.verify import Verification
+from builder.provenance.files import signer_for
 from builder.settings import Settings
 from builder.util.text import printable, without_credentials
 
@@ -54,6 +56,8 @@ class Report:
     inputs_key: str | None = None
     log_sha256: str | None = None
     record_sha256: str | None = None
+    provenance_sha256: str | None = None
+    bill_sha256: str | None = None
     original_id: int | None = None
     differences: list[dict[str, str]] = field(default_factory=list)
     wheel: StoredWheel | None = None
@@ -90,6 +94,13 @@ class Runner:
                     report.wheel = store_wheel(self.store, result.record, result.wheel)
                 except BuildFailure as refusal:
                     report.fail(refusal.cause, refusal.message)
+            if report.wheel and result.wheel:
+                store, record = self.store, result.record
+                report.bill_sha256 = store_bill(store, record, result.wheel, settings)
+                if signer := signer_for(settings):
+                    report.provenance_sha256 = sign_build(
+                        store, signer, record, report.record_sha256
+                    )
             if report.cause and not report.cause.transient:
                 keys = self.inputs_keys(job)
                 report.inputs_key = (
@@ -105,12 +116,23 @@ class Runner:
                 FileKind.RECORDS, original.record_sha256, folder / "original.record.json"
             )
             settings = self._settings_for(job).replace(wheel_dir=folder / "rebuilt")
+            signer, started = signer_for(settings), now()
             verification = self.pipeline.verify(record, settings, cancel=cancel)
             report.outcome = Outcome.REPRODUCED if verification.reproduced else Outcome.DIFFERS
             report.differences = [
                 {"member": _plain(difference.member), "summary": _plain(difference.summary)}
                 for difference in verification.differences[:_MAX_DIFFERENCES]
             ]
+            if signer and verification.reproduced:
+                store, same = self.store, verification.record
+                report.provenance_sha256 = sign_rebuild(
+                    store, signer, same, original.record_sha256, started
+                )
+                if not original.bill_sha256:
+                    wheel = store.download(
+                        FileKind.WHEELS, str(verification.sha256), folder / "wheel"
+                    )
+                    report.bill_sha256 = store_bill(store, same, wheel, settings)
 
         return self._attempt(work)
 
@@ -135,7 +157,8 @@ class Runner:
         return report
 
     def _settings_for(self, job: Row) -> Settings:
-        return options.for_job(self.settings, job.options, job.target)
+        settings = options.for_job(self.settings, job.options, job.target)
+        return settings.replace(sign_key=self.settings.sign_key)  # No job chooses the key.
 
 
 def _spec(job: Row) -> str:

@@ -9,12 +9,14 @@ from builder.farm.processes import Stop, Task
 from builder.farm.work.attempt import Pipeline
 from builder.farm.work.capacity import plan_worker
 from builder.farm.work.slot import Slot
+from builder.provenance.files import signer_for
 from builder.settings import Settings
 
 log = logging.getLogger(__name__)
 
 
 def worker_tasks(config: FarmConfig, settings: Settings, *, drain: bool) -> list[Task]:
+    signer_for(settings)  # A key that cannot sign would fail every job.
     plan = plan_worker(config, settings)
     JobStore.open(config).database.close()  # migrates once, before the slots start
     log.info("Worker %s takes %d at a time of: %s", plan.name, plan.slots, " ".join(plan.targets))
