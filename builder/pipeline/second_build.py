@@ -27,6 +27,7 @@ from builder.wheels.compare import compare
 _CLOCK_AHEAD = ((400 * 24 + 5) * 60 + 17) * 60
 _A_FEW_MINUTES = 300
 _EMULATION_SLOWDOWN = 8
+_EMULATION = "emulation"
 _FIXES = {
     Variation.CLOCK: (Recipe(fixed_clock=True), "the clock stopped at SOURCE_DATE_EPOCH"),
     Variation.JOB_COUNT: (Recipe(jobs=1), "one job"),
@@ -79,7 +80,7 @@ class SecondBuild:
             "clock": not first.recipe.fixed_clock,
             "job count": second.jobs != first.jobs or lacks_a_core,
             "paths": True,
-            "emulation": emulate,
+            _EMULATION: emulate,
         }
         verdict = Reproducibility(
             varied=tuple(filter(varied.get, varied)),
@@ -92,8 +93,14 @@ class SecondBuild:
             return replace(first, reproducibility=verdict)
         if second.wheel:
             members, causes = self._explain(first, second, started)
+            if emulate and not {*causes} <= _FIXES.keys():
+                third, _ = self._build_again(first, emulate=False)
+                if third.wheel and third.wheel.sha256 == first.wheel.sha256:
+                    causes = (_EMULATION,)
             verdict = msgspec.structs.replace(verdict, members=members, causes=causes)
             message = f"{subject} differs in {listed(members)}. Likely cause: {', '.join(causes)}."
+            if _EMULATION in causes:
+                message += " A host-speed tool gives other bytes; --emulate-all leaves them out."
         else:
             reasons = [each for each in (second.failure, *second.findings) if each]
             message = " ".join([f"{subject} failed.", *(each.message for each in reasons[:1])])
@@ -147,7 +154,7 @@ class SecondBuild:
 
     def _propose(self, attempt: Attempt) -> Repair | None:
         verdict = attempt.reproducibility
-        if not verdict or verdict.reproduced:
+        if not verdict or verdict.reproduced or _EMULATION in verdict.causes:
             return None
         # A number in a binary shows no pattern, so a quick build gets both fixes on trial.
         is_explained = verdict.causes and all(cause in _FIXES for cause in verdict.causes)

@@ -111,7 +111,7 @@ class Reproducibility(msgspec.Struct, frozen=True, kw_only=True):
     members: tuple[str, ...] = ()
     """Those that differ."""
     causes: tuple[str, ...] = ()
-    """The likely ones, of `clock`, `job count`, `order` and `randomness`."""
+    """The likely ones, of `clock`, `job count`, `order`, `randomness` and `emulation`."""
 
 
 class Host(msgspec.Struct, frozen=True, kw_only=True):

@@ -53,6 +53,14 @@ def test_a_difference_is_a_warning_and_fails_under_strict(cli, publish):
     assert ran.warnings["unreproducible"].endswith("differs in year.txt. Likely cause: clock.")
 
 
+def test_a_difference_that_only_emulation_makes_is_named_and_gets_no_repair(cli, publish):
+    publish("fussy", build="files['tools.txt'] = str(os.path.exists('/.hs/bin'))")
+    ran = cli.run("fussy==1.0", "--verify")
+    assert ran.record["reproducibility"]["causes"] == ["emulation"]
+    assert "--emulate-all" in ran.warnings["unreproducible"]
+    assert ran.record["repairs"] == []
+
+
 NOW, LATER = 1_800_000_000, 1_840_000_000
 
 
