@@ -12,7 +12,7 @@ from builder import events
 from builder.errors import BuildFailure, Cause
 from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
-from builder.pipeline.debian_packages import carried_packages, needed_packages
+from builder.pipeline.debian_packages import needed_packages, with_copied_libraries
 from builder.records.digest import inputs_digest
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Failure, Host, Record, Repair
@@ -55,13 +55,12 @@ def make_record(
         repairs=tuple(_public_repair(each, public) for each in repairs),
         apt_dependencies=attempt.apt_dependencies,
         needed_packages=needed_packages(ctx, attempt.apt_dependencies, root.lock) if root else (),
-        carried_packages=carried_packages(root, wheel.members) if root and wheel else (),
         reproducibility=attempt.reproducibility,
         host_speed_tools=plan.host_speed_tools if plan else (),
         started=journal.started,
         timings=journal.timings,
         peak_memory=attempt.peak_memory,
-        wheel=wheel,
+        wheel=with_copied_libraries(wheel, root) if wheel and root else wheel,
         source=sdist.source if sdist else None,
         build_requirements=tuple(attempt.build_requires),
         recipe=_public_recipe(attempt.recipe),

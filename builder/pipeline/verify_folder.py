@@ -65,6 +65,12 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
         except (Untrusted, UsageError) as error:
             assert folder.lock_file
             yield (of_lock := _failed(folder.lock_file, error))
+        if checks.verifier:
+            unsigned = [*folder.foreign_locks, *([] if folder.lock_file else [folder.pins_file])]
+            for path in filter(None, unsigned):
+                yield _failed(
+                    path, Untrusted(f"{path.name} is not signed, and pip may be given it.")
+                )
         recorded: dict[str, str | None] = {}
         for path in folder.record_files:
             names, sha256 = _claimed_by(path, folder, locked)

@@ -17,6 +17,10 @@ HEADER = "# Written by builder"
 RECORD_SUFFIX = ".record.json"
 ENVELOPE_SUFFIX = ".intoto.jsonl"
 
+# Ours have the longer names if the usual ones were taken.
+_LOCKS = ("pylock.wheelhouse.toml", "pylock.toml")
+_PINS = ("pins.wheelhouse.txt", "pins.txt")
+
 
 class NeededPackage(msgspec.Struct, frozen=True, omit_defaults=True):
     """A Debian package that a wheel needs, as far as it is known."""
@@ -66,11 +70,17 @@ class WheelFolder:
 
     @property
     def lock_file(self) -> Path | None:
-        return self._own("pylock", "toml")
+        return self._own(_LOCKS)
 
     @property
     def pins_file(self) -> Path | None:
-        return self._own("pins", "txt")
+        return self._own(_PINS)
+
+    @property
+    def foreign_locks(self) -> list[Path]:
+        """The files that are named like our lock or pins, and are not in use as those."""
+        named = (path for names in (_LOCKS, _PINS) for path in map(self.path.joinpath, names))
+        return [p for p in named if p.is_file() and p not in (self.lock_file, self.pins_file)]
 
     def read_lock(self) -> WheelhouseLock | None:
         if not (path := self.lock_file):
@@ -88,9 +98,8 @@ class WheelFolder:
         named = (path for path in self.path.glob(f"*{suffix}") if not path.name.startswith("._"))
         return sorted(filter(Path.is_file, named))
 
-    def _own(self, stem: str, extension: str) -> Path | None:
-        """Find a file of ours, which has a longer name if the usual one was taken."""
-        paths = (self.path / f"{stem}{infix}.{extension}" for infix in (".wheelhouse", ""))
+    def _own(self, names: tuple[str, ...]) -> Path | None:
+        paths = map(self.path.joinpath, names)
         ours = (path for path in paths if path.is_file() and read_text(path).startswith(HEADER))
         return next(ours, None)
 

@@ -118,7 +118,9 @@ class _Parts:
                 self._add("carried", basename(member), None, None, ref=f"{wheel.ref}/{member}")
             )
         if record:
-            uses += (self._debian("carried", p, each.target) for p in record.carried_packages)
+            names = record.wheel.debian_packages if record.wheel else ()
+            carried = (package for package in record.debian_packages if package.name in names)
+            uses += (self._debian("carried", package, each.target) for package in carried)
             uses += self._crates("carried", record)
             for part in self._inputs(record):
                 part.note("input-of", wheel.ref)

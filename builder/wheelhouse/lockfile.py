@@ -35,13 +35,17 @@ def write_locks(house: Wheelhouse, ctx: BuildContext, signer: Signer | None) -> 
 def _write_lock(house: Wheelhouse, debian: Mapping[str, DebianPackage]) -> Path:
     platform = house.target.platform
     machines = " ".join(each.machine for each in kernels_of(platform))
+    ours: dict[str, object] = {"target": house.target.name, "apt": house.apt_dependencies}
+    if house.test:
+        run = house.test.run
+        ours["test"] = {"command": run.command, "requires": run.requires, "status": run.status}
     lock = Pylock(
         lock_version=Version("1.0"),
         environments=[Marker(f'sys_platform == "linux" and platform_machine in "{machines}"')],
         requires_python=SpecifierSet(f"=={platform.python_series}.*"),
         created_by="builder",
         packages=[_package(member, debian) for member in house.members],
-        tool={"builder": {"target": house.target.name, "apt": house.apt_dependencies}},
+        tool={"builder": ours},
     )
     return _write(house, LOCK, tomli_w.dumps(lock.to_dict()))
 

@@ -95,6 +95,7 @@ def test_an_exported_wheelhouse_is_rebuilt_and_its_signatures_hold(cli, house):
         (append, RECORD, {APP: "untrusted"}),
         (append, "pins.txt", dict.fromkeys(["pylock.toml", LIB, EXTRA], "untrusted")),
         ("unlink", "app-1.0-bookworm-armv7l.intoto.jsonl", {APP: "untrusted"}),
+        (lambda path: path.write_text("other"), "pins.txt", {"pins.txt": "untrusted"}),
         ("unlink", RECORD, {APP: "missing"}),
         ("unlink", EXTRA, {EXTRA: "missing"}),
         ("touch", "lib-2.0-py3-none-any.whl", {"lib-2.0-py3-none-any.whl": "unlisted"}),

@@ -10,14 +10,23 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
+from builder.cache.store import Cache
 from builder.environment.rust.project import locked_crates
 from builder.errors import BuilderError
 from builder.index.fetcher import Page
 from builder.index.metadata import BadMetadata, metadata_of_sdist, metadata_of_wheel
 from builder.index.pages import parse_page
 from builder.piplog.reader import read_log
+from builder.provenance.envelope import claims
+from builder.provenance.statement import of_wheelhouse
 from builder.recipes.diagnosis import findings
-from builder.records.storage import parse_record
+from builder.records.archive import open_location
+from builder.records.digest import inputs_digest
+from builder.records.folder import HEADER, WheelFolder
+from builder.records.model import Record
+from builder.records.storage import read_record
 from builder.resolve.entries import Selection
 
 # A reader that is imported only on first use would not be instrumented.
@@ -214,6 +223,35 @@ def archive_seeds():
     return [*lists, as_tar(SDIST), as_zip(WHEEL), as_zip(compiled)]
 
 
+def read_outputs(data, folder):
+    """Read bytes as each of the files that `builder verify` takes."""
+    claims(saved(folder / "a.intoto.jsonl", data), HASH)
+    with suppress(BuilderError):
+        saved(folder / "pylock.toml", f"{HEADER}\n".encode() + data)
+        WheelFolder(folder).read_lock()
+    with suppress(ValueError, TypeError, AttributeError, IndexError, RecursionError):
+        data = as_tar(json.loads(data)) if data.startswith(b"[[") else data
+    path = saved(folder / "given", data)
+    with Cache(folder / "cache") as cache, open_location(path, cache, SETTINGS) as location:
+        read_record(location.path)
+
+
+def output_seeds():
+    records = [json.loads(data) for data in files("data/records/*")()]
+    for record in records:
+        del record["debian_packages"][2:], record["host"]["tool_packages"][2:]
+        record["inputs_digest"] = inputs_digest(msgspec.convert(record, Record))
+    claim = of_wheelhouse({"pylock.toml": HASH}, {}, "t")
+    envelope = {"payload": msgspec.json.encode(claim), "signatures": [{"sig": b"x"}]}
+    envelope["payloadType"] = "application/vnd.in-toto+json"
+    lock = f"""tool.builder.target = "t"
+    [[packages]]
+    wheels = [{{name = "a.whl", hashes.sha256 = "{HASH}"}}]
+    tool.builder.apt = [{{name = "libffi8", version = "3"}}]"""
+    export = [["wheelhouse/a.whl", "0", ""], ["record.json", "0", "{}"], [f"files/{HASH}", "0", ""]]
+    return [*map(msgspec.json.encode, (*records, envelope, export)), lock.encode(), as_tar(export)]
+
+
 PARSERS = {
     "requirements": Parser(
         requirements_in("requirements.txt", "poetry-2"),
@@ -229,5 +267,5 @@ PARSERS = {
     "log": Parser(read_pip_log, files("piplog/logs/*", "data/failures/*")),
     "page": Parser(read_page, lambda: [HTML_PAGE.encode(), json.dumps(JSON_PAGE).encode()]),
     "archive": Parser(read_archive, archive_seeds),
-    "record": Parser(lambda data, _: parse_record(data, "record"), files("data/records/*")),
+    "record": Parser(read_outputs, output_seeds),
 }
