@@ -94,6 +94,7 @@ class Settings(
     verify: bool = False
     sign_key: Path | None = None
     emulate_all: bool = False
+    compile_cache: bool = False
     allow_network: bool = False
     engine: Engine | None = None
     jobs: Count | None = None
