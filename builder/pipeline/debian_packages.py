@@ -32,7 +32,7 @@ def needed_packages(ctx: BuildContext, names: Collection[str], known: Lock = ())
 
 def with_copied_libraries(wheel: Wheel, root: Root) -> Wheel:
     """Add to a wheel's Debian packages those whose libraries its own build copied from `root`."""
-    copied = []
+    copied: list[str] = []
     for member, sha256 in wheel.members.items():
         if _LIBRARY.fullmatch(name := basename(member)):
             originals = (

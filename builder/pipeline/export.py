@@ -58,7 +58,7 @@ def _read(location: Location, emit: Emit) -> Record:
 def _contents(
     location: Location, settings: Settings, emit: Emit
 ) -> tuple[list[Location], list[Path], int]:
-    """List a sound folder's records, then its wheels and locks, and count the wheels."""
+    """List a sound folder's records, then its other files, and count the wheels."""
     checks = Checks(settings, rebuild=False)
     verdicts = list(verify_folder(location, checks, lambda _: nullcontext(ignore)))
     if strays := [each.path.name for each in verdicts if each.status is Status.UNLISTED]:
@@ -78,8 +78,9 @@ def _contents(
         wheel = verdict.verification and verdict.verification.record.wheel
         others += [verdict.path, *map(verdict.path.with_name, wheel.aliases if wheel else ())]
     for folder in wheel_folders(location.path):
-        others += filter(None, (folder.lock_file, folder.pins_file))
-    return [each.record for each in verdicts if each.record], others, len(verdicts)
+        others += filter(None, (folder.lock_file, folder.pins_file, *folder.read_debs()))
+    count = sum(each.path.suffix == ".whl" for each in verdicts)
+    return [each.record for each in verdicts if each.record], others, count
 
 
 def _with_envelopes(paths: list[Path]) -> Iterator[Path]:

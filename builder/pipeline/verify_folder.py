@@ -91,6 +91,8 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
             elif pin and pin.sha256 != recorded[name]:
                 message = f"The lock and the record of {name} have different hashes."
                 yield Verdict(path, Status.ALTERED, error=BuilderError(message))
+        if folder.debs_index:
+            yield _of_debs(folder, folder.debs_index, location, checks)
 
 
 def _locked_wheels(
@@ -146,6 +148,23 @@ def _of_wheel(path: Path, pin: LockedWheel | None, *, signed: bool) -> Verdict:
     if pin.note.built:
         return _failed(path, Missing(f"{path.name} was built, and no sound record of it is there."))
     return Verdict(path, Status.INTACT, signed)
+
+
+def _of_debs(folder: WheelFolder, index: Path, location: Location, checks: Checks) -> Verdict:
+    """Check the Debian packages against their index, and give one verdict for them all."""
+    try:
+        if checks.verifier:
+            checks.verifier.check(envelope_of(index), {location.of(index).shown: sha256_of(index)})
+        debs = folder.read_debs()
+    except (Untrusted, UsageError) as error:
+        return _failed(index, error)
+    for path, package in debs.items():
+        if not path.is_file():
+            return _failed(path, Missing(f"{index.name} lists {path.name}, which is not there."))
+        if sha256_of(path) != package.sha256:
+            message = f"{path.name} has other bytes than {index.name} says."
+            return Verdict(path, Status.ALTERED, error=BuilderError(message))
+    return Verdict(index, Status.INTACT, bool(checks.verifier))
 
 
 def _failed(path: Path, error: BuilderError) -> Verdict:

@@ -32,12 +32,12 @@ def sign_record(signer: Signer | None, record: Record, record_file: Path) -> Non
 
 
 def sign_lock(
-    signer: Signer | None, locks: Sequence[Path], wheels: Mapping[str, str], target: str
+    signer: Signer | None, locks: Sequence[Path], pinned: Mapping[str, str], target: str
 ) -> None:
-    """Sign a wheelhouse's lock, which is first in `locks`, and so the wheels that it pins."""
+    """Sign lists of a wheelhouse's files, and so the `pinned` files. The first names the envelope."""
     if signer:
         digests = {path.name: sha256_of(path) for path in locks}
-        _write(locks[0], signer.sign(statement.of_wheelhouse(digests, wheels, target)))
+        _write(locks[0], signer.sign(statement.of_wheelhouse(digests, pinned, target)))
     else:
         _remove_outdated(locks[0])
 

@@ -62,12 +62,12 @@ def of_rebuild(
     return claim
 
 
-def of_wheelhouse(locks: Mapping[str, str], wheels: Mapping[str, str], target: str) -> Statement:
-    """Say which wheels, published ones too, a lock was written for. Both map names to sha256."""
+def of_wheelhouse(locks: Mapping[str, str], pinned: Mapping[str, str], target: str) -> Statement:
+    """Say which files, published ones too, a lock was written for. Both map names to sha256."""
     definition = {
         "buildType": "urn:builder:wheelhouse:1",
         "externalParameters": {"target": target},
-        "resolvedDependencies": [_resource(*each) for each in wheels.items()],
+        "resolvedDependencies": [_resource(*each) for each in pinned.items()],
     }
     builder = {"id": BY_HAND, "version": {"builder": __version__}}
     return _statement(locks, definition, {"builder": builder})

@@ -26,7 +26,7 @@ FOLDER = "wheelhouse"
 _FILES = "files/"
 _NAME_ERRORS = (errno.EEXIST, errno.EISDIR, errno.ENAMETOOLONG, errno.ENOTDIR)
 _NAMED = re.compile(
-    rf"record(\.json|{re.escape(ENVELOPE_SUFFIX)})|{FOLDER}(/[^/\0.][^/\0]{{0,200}}){{1,2}}"
+    rf"record(\.json|{re.escape(ENVELOPE_SUFFIX)})|{FOLDER}(/[^/\0.][^/\0]{{0,200}}){{1,3}}"
 )
 
 

@@ -11,9 +11,11 @@ from builder.errors import UsageError
 from builder.platforms import Word
 from builder.records.model import DebianPackage, Filename
 from builder.records.recipe import PackageName, Sha256
+from builder.util.metadata import parse_headers
 from builder.util.userfiles import convert, read_text, read_toml
 
 HEADER = "# Written by builder"
+DEBS_INDEX = "debs/Packages"
 RECORD_SUFFIX = ".record.json"
 ENVELOPE_SUFFIX = ".intoto.jsonl"
 
@@ -82,6 +84,23 @@ class WheelFolder:
         named = (path for names in (_LOCKS, _PINS) for path in map(self.path.joinpath, names))
         return [p for p in named if p.is_file() and p not in (self.lock_file, self.pins_file)]
 
+    @property
+    def debs_index(self) -> Path | None:
+        return path if (path := self.path / DEBS_INDEX).is_file() else None
+
+    def read_debs(self) -> dict[Path, NeededPackage]:
+        """List the Debian packages that --with-debs has put in the folder."""
+        if not (index := self.debs_index):
+            return {}
+        debs = {}
+        for stanza in filter(str.strip, read_text(index).split("\n\n")):
+            fields = {key.lower(): value for key, value in parse_headers(stanza.encode()).items()}
+            fields["filename"] = fields.get("filename", "").removeprefix("./")
+            deb = convert(fields, _Deb, index)
+            package = NeededPackage(deb.package, deb.version, deb.architecture, deb.sha256)
+            debs[index.with_name(deb.filename)] = package
+        return debs
+
     def read_lock(self) -> WheelhouseLock | None:
         if not (path := self.lock_file):
             return None
@@ -121,6 +140,14 @@ def _filled_subfolders(path: Path) -> Iterator[WheelFolder]:
     for folder in map(WheelFolder, sorted(filter(Path.is_dir, path.iterdir()))):
         if folder.record_files or folder.lock_file:
             yield folder
+
+
+class _Deb(msgspec.Struct):
+    package: PackageName
+    version: str
+    architecture: Word
+    filename: Filename
+    sha256: Sha256
 
 
 class _Hashes(msgspec.Struct):

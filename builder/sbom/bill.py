@@ -36,20 +36,29 @@ _BUILD_INPUT = "build-input"
 _SUBJECT = "subject"
 
 
-def bill_of_materials(distributions: Sequence[Distribution], *, single: bool = False) -> str:
-    """Return CycloneDX 1.6 JSON. With `single`, it is about its one distribution."""
+def bill_of_materials(
+    distributions: Sequence[Distribution],
+    debs: Sequence[tuple[NeededPackage, str | None]] = (),
+    *,
+    single: bool = False,
+) -> str:
+    """Return CycloneDX 1.6 JSON. With `single`, it is about its one distribution.
+
+    `debs` are Debian packages that are shipped beside the wheels, each with its target.
+    """
     parts = _Parts()
     wheels = [parts.add_distribution(each) for each in distributions]
     for wheel, requirements in zip(wheels, applying_requirements(distributions), strict=True):
         for requirement, providers in requirements:
             wheel.note("requires-dist", str(requirement))
             wheel.depends_on.update(wheels[index].ref for index in providers)
+    bundled = [parts.add_debian("bundled", *each) for each in debs]
     bom = Bom(components=[part.finish() for part in parts.by_ref.values()])
     bom.metadata.timestamp = None  # type: ignore[assignment]  # It would differ each time.
     tool = Component(name="builder", version=__version__, type=ComponentType.APPLICATION)
     bom.metadata.tools.components.add(tool)
     edges = {part.ref: part.depends_on for part in parts.by_ref.values()}
-    edges[_SUBJECT] = {wheel.ref for wheel in wheels}
+    edges[_SUBJECT] = {part.ref for part in (*wheels, *bundled)}
     bom.metadata.component = subject = _subject(wheels[0].component if single else None)
     refs = {each.bom_ref.value: each.bom_ref for each in (subject, *bom.components)}
     bom.dependencies = [
@@ -111,7 +120,7 @@ class _Parts:
         wheel.note("origin", each.origin)
         if each.target:
             wheel.note("target", each.target)
-        uses = [self._debian("needed", package, each.target) for package in each.needs]
+        uses = [self.add_debian("needed", package, each.target) for package in each.needs]
         uses += (self._add("carried", url.name, None, url) for url in each.declared)
         for member in each.libraries:
             uses.append(
@@ -120,7 +129,7 @@ class _Parts:
         if record:
             names = record.wheel.debian_packages if record.wheel else ()
             carried = (package for package in record.debian_packages if package.name in names)
-            uses += (self._debian("carried", package, each.target) for package in carried)
+            uses += (self.add_debian("carried", package, each.target) for package in carried)
             uses += self._crates("carried", record)
             for part in self._inputs(record):
                 part.note("input-of", wheel.ref)
@@ -138,7 +147,7 @@ class _Parts:
                 yield self._file(basename(download.path), download.sha256, download.url)
             tools = record.host.tool_packages if record.host_speed_rust else ()
             for package in (*record.debian_packages, *tools):
-                yield self._debian(_BUILD_INPUT, package, record.target)
+                yield self.add_debian(_BUILD_INPUT, package, record.target)
             if record is not top:
                 yield from self._crates(_BUILD_INPUT, record)
 
@@ -147,7 +156,7 @@ class _Parts:
             purl = PackageURL("cargo", None, crate.name, crate.version)
             yield self._add(role, crate.name, crate.sha256, purl, crate.url)
 
-    def _debian(
+    def add_debian(
         self, role: str, package: DebianPackage | NeededPackage, target: str | None
     ) -> _Part:
         suite = (target or "").partition("-")[0]

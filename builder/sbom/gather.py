@@ -7,7 +7,7 @@ from pathlib import Path
 from builder.cache.store import Cache
 from builder.errors import BuilderError, UsageError
 from builder.records.archive import Location, open_location
-from builder.records.folder import WheelFolder, wheel_folders
+from builder.records.folder import NeededPackage, WheelFolder, wheel_folders
 from builder.records.model import Record
 from builder.records.storage import parse_record, read_record_bytes, require_built
 from builder.sbom.bill import bill_of_materials
@@ -25,9 +25,10 @@ def bill_for(path: Path, settings: Settings) -> str:
             return bill_of_wheel(record, _wheel_of(record, location, cache), settings)
         folders = wheel_folders(location.path)
         found = [each for folder in folders for each in _in_folder(folder, location, settings)]
+        debs = [package for folder in folders for package in _debs_in(folder)]
     if not found:
         raise UsageError(f"{path} has no wheels.", hint="Name the --wheel-dir of a run.")
-    return bill_of_materials(found)
+    return bill_of_materials(found, debs)
 
 
 def bill_of_wheel(record: Record, wheel: Path, settings: Settings) -> str:
@@ -83,6 +84,11 @@ def _in_folder(
             target=lock.target if lock else None,
             platform=platform,
         )
+
+
+def _debs_in(folder: WheelFolder) -> list[tuple[NeededPackage, str | None]]:
+    lock = folder.read_lock()
+    return [(package, lock.target if lock else None) for package in folder.read_debs().values()]
 
 
 def _unaltered(path: Path, sha256: str) -> Path:

@@ -7,6 +7,8 @@ from pathlib import Path
 from builder.events import Emit
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import writing_output
+from builder.provenance.files import sign_lock, signer_for
+from builder.records.folder import DEBS_INDEX
 from builder.records.model import DebianPackage
 from builder.targets.apt import ESSENTIAL
 from builder.util.files import atomic_copy, atomic_write
@@ -18,9 +20,9 @@ _LISTED = re.compile(r"^Filename: \./([^/\n]+\.deb)$", re.MULTILINE)
 def write_debs(house: Wheelhouse, ctx: BuildContext, emit: Emit) -> Path:
     """Fill `debs/`, and return its `Packages` index. With that, apt takes only what it lacks."""
     packages = _beyond_minimal([VENV_PACKAGE, *house.apt_dependencies], ctx, emit)
-    debs, index = ctx.preparer.debs, house.folder / "debs/Packages"
+    debs, index = ctx.preparer.debs, house.folder / DEBS_INDEX
     trees = debs.unpacked(packages, "Fetching the board's Debian packages", emit)
-    stanzas = []
+    stanzas, hashes = [], {}
     with writing_output():
         earlier: set[str] = set()
         with suppress(FileNotFoundError):
@@ -29,6 +31,7 @@ def write_debs(house: Wheelhouse, ctx: BuildContext, emit: Emit) -> Path:
             name = f"{package.name}_{package.version.rpartition(':')[2]}_{package.architecture}.deb"
             atomic_copy(debs.fetch(package), index.with_name(name))
             earlier.discard(name)
+            hashes[name] = package.sha256
             control = (tree / "control/control").read_text("utf-8", "replace").strip()
             stanzas.append(
                 f"{control}\nFilename: ./{name}\nSize: {package.size}\nSHA256: {package.sha256}\n"
@@ -37,6 +40,7 @@ def write_debs(house: Wheelhouse, ctx: BuildContext, emit: Emit) -> Path:
             file.write("\n".join(stanzas).encode())
         for name in earlier:
             index.with_name(name).unlink(missing_ok=True)
+        sign_lock(signer_for(ctx.settings), [index], hashes, house.target.name)
     return index
 
 

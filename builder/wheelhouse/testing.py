@@ -14,6 +14,8 @@ from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, host_faults, writing_output
+from builder.provenance.envelope import Signer
+from builder.provenance.files import sign_record, signer_for
 from builder.records.model import TestRun
 from builder.records.storage import encode_record
 from builder.resolve.entries import Entry
@@ -79,7 +81,7 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
         run = msgspec.structs.replace(run, lines=tuple(last))
         with writing_output():
             atomic_copy(folder / "log", log)
-            _add_to_records(house, run)
+            _add_to_records(house, run, signer_for(settings))
     return Tested(run, failure, log)
 
 
@@ -122,7 +124,7 @@ def _with_requirements(
         log=None,
         config_settings=(),
         no_binary=(),
-        **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict"), False),
+        **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict", "verify"), False),
     )
     assembly = Assembly(replace(ctx, settings=settings), observer, emit)
     assembly.gather(replace(request.with_entries(entries), settings=settings), held)
@@ -151,7 +153,7 @@ def _copy_project(
         if source and (archive := ctx.cache.file(source.sha256)):
             unpack(archive, source.filename, build / "project", settings)
             return
-    ours = (settings.wheel_dir, settings.cache_dir, settings.log)
+    ours = (settings.wheel_dir, settings.cache_dir, settings.log, settings.sign_key)
     archive, project = build.with_name("project.tar"), (project or Path()).resolve()
     packed = pack_any(project, archive, [each.resolve() for each in ours if each])
     if packed.secrets:
@@ -182,9 +184,10 @@ def _run(
         return sandbox.run(Command(argv, f"{BUILD}/test", ACTIVATED), listen)
 
 
-def _add_to_records(house: Wheelhouse, run: TestRun) -> None:
+def _add_to_records(house: Wheelhouse, run: TestRun, signer: Signer | None) -> None:
     for member in house.members:
         if member.record and member.record_file:
             member.record = msgspec.structs.replace(member.record, test=run)
             with atomic_write(member.record_file) as file:
                 file.write(encode_record(member.record))
+            sign_record(signer, member.record, member.record_file)

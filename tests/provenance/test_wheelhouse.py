@@ -17,6 +17,7 @@ from tests.support.keys import make_keys
 from tests.support.projects import tiny_project, tiny_sdist
 
 APP, LIB, EXTRA = (f"{name}-1.0-py3-none-any.whl" for name in ("app", "lib", "more"))
+DEBS = "debs/Packages"
 RECORD = "app-1.0-bookworm-armv7l.record.json"
 BUILD = """
     files['app.libs/libz.so.1'] = open('/usr/lib/arm-linux-gnueabihf/libz.so.1', 'rb').read()
@@ -49,7 +50,10 @@ def origin(tmp_path_factory, warm_cache):
         cli = Cli(folder, warm_cache, index)
         cli.write_config("recipes/app.toml", 'runtime-apt = ["libffi8"]')
         cli.write_config("recipes/lib.toml", 'runtime-apt = ["libsqlite3-0"]')
-        ran = cli("run", "app", "--deps", "--sign-key", "key.pem")
+        test = "test -f {project}/key.pub -a ! -e {project}/key.pem"
+        (folder / "app.txt").write_text("app")
+        flags = ["--deps", "--with-debs", "--test-command", test, "--sign-key", "key.pem"]
+        ran = cli("run", "-r", "app.txt", *flags)
     assert ran.status == 0, ran.stderr
     return folder
 
@@ -84,7 +88,7 @@ def test_an_exported_wheelhouse_is_rebuilt_and_its_signatures_hold(cli, house):
         assert {f"files/{pin['sha256']}" for pin in pins} < set(tar.getnames())
     shutil.rmtree(house)
     found = statuses(cli, "wheelhouse.inputs.tar", "--key", "key.pub", "--offline")
-    assert found == {APP: "reproduced", LIB: "intact", EXTRA: "intact"}
+    assert found == {APP: "reproduced", LIB: "intact", EXTRA: "intact", DEBS: "intact"}
 
 
 @pytest.mark.parametrize(
@@ -96,6 +100,7 @@ def test_an_exported_wheelhouse_is_rebuilt_and_its_signatures_hold(cli, house):
         (append, "pins.txt", dict.fromkeys(["pylock.toml", LIB, EXTRA], "untrusted")),
         ("unlink", "app-1.0-bookworm-armv7l.intoto.jsonl", {APP: "untrusted"}),
         (lambda path: path.write_text("other"), "pins.txt", {"pins.txt": "untrusted"}),
+        (append, DEBS, {DEBS: "untrusted"}),
         ("unlink", RECORD, {APP: "missing"}),
         ("unlink", EXTRA, {EXTRA: "missing"}),
         ("touch", "lib-2.0-py3-none-any.whl", {"lib-2.0-py3-none-any.whl": "unlisted"}),
@@ -105,6 +110,11 @@ def test_each_change_to_a_signed_wheelhouse_is_named(cli, house, change, name, e
     change(house / name) if callable(change) else getattr(house / name, change)()
     found = statuses(cli, house, "--key", "key.pub", "--no-rebuild")
     assert {name: status for name, status in found.items() if status != "intact"} == expected
+
+
+def test_a_changed_debian_package_is_named(cli, house):
+    append(deb := min(house.glob("debs/*.deb")))
+    assert statuses(cli, house, "--no-rebuild")[f"debs/{deb.name}"] == "altered"
 
 
 def test_a_signature_is_checked_before_the_record_is_read(cli, house, tmp_path):
@@ -137,7 +147,8 @@ def test_the_bill_is_valid_and_says_what_is_shipped_and_what_only_built_it(cli, 
     assert needs["app"] == {"lib", "libffi8", "zlib1g", "libz.so.1"}
     assert needs["lib"] == {"more", "libsqlite3-0", "itoa"}
     shipped = {name for name, each in parts.items() if each["scope"] == "required"}
-    assert shipped == {"app", *needs["app"], *needs["lib"]}
+    assert shipped == {*needs["app"], *needs["lib"], *needs[None]}
+    assert {"app", "python3"} < needs[None]
     assert {"tool", "gcc", "app-1.0.tar.gz"} < parts.keys() - shipped
     assert parts["lib"]["purl"] == "pkg:pypi/lib@1.0"
     assert parts["lib"]["hashes"] == [{"alg": "SHA-256", "content": sha256_of(house / LIB)}]

@@ -100,7 +100,7 @@ def test_an_archive_with_a_huge_header_is_refused(tmp_path):
         open_export(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["wheelhouse/../x", "wheelhouse/a/b/c", "/x", "wheelhouse/a/b"])
+@pytest.mark.parametrize("name", ["wheelhouse/../x", "wheelhouse/b/c/d/e", "/x", "wheelhouse/a/b"])
 def test_an_archive_writes_only_to_the_names_of_its_format(tmp_path, name):
     members = (tarfile.TarInfo(each).tobuf() for each in ("wheelhouse/a", name))
     (tmp_path / "a.tar").write_bytes(b"".join(members) + bytes(1024))

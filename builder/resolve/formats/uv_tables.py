@@ -205,6 +205,7 @@ class UvTables:
             {
                 top / found
                 for pattern in patterns
+                if "\0" not in pattern
                 for found in glob(pattern, root_dir=top, recursive=True)
             }
             for patterns in (workspace.members, workspace.exclude)
