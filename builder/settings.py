@@ -91,6 +91,8 @@ class Settings(
     no_repair: bool = False
     strict: bool = False
     rebuild: bool = False
+    verify: bool = False
+    sign_key: Path | None = None
     emulate_all: bool = False
     compile_cache: bool = False
     allow_network: bool = False

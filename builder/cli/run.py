@@ -41,7 +41,7 @@ _SPLIT_SPEC = re.compile(
 @click.option("--dry-run", is_flag=True, help="Show what would be taken, reused or built.")
 @verbose_option
 @quiet_option
-@options.with_settings(options.WHEELHOUSE | options.EVERYTHING, of_projects=True)
+@options.with_settings(options.WHEELHOUSE | options.PROOF | options.EVERYTHING, of_projects=True)
 def command(
     specs: tuple[str, ...],
     files: tuple[Path, ...],

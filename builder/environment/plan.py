@@ -34,6 +34,8 @@ class BuildPlan:
     """A record's, in place of today's."""
     crates: Sequence[Crate] | None = None
     """A record's, in place of those that the registry has today."""
+    clock_ahead: int = 0
+    """Seconds to add to the time of day, to show whether the wheel depends on it."""
     emulated: Emulated | None = None
     """The programs that do not run on the twin. None if it is not to be used at all."""
     compile_cache: Path | None = None

@@ -65,7 +65,7 @@ def _library_too_old(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) ->
             return replace(
                 finding,
                 cause=Cause.MISSING_SYSTEM_PACKAGE,
-                message=f"{package.name} {package.version} is too old, it seems: {finding.subject:.200}",
+                message=f"{package.name} {package.version} seems too old: {finding.subject:.200}",
                 hint=f"Build with --target {' or '.join(targets)}, which has a newer one.",
             )
     return finding

@@ -105,6 +105,20 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
         return 1 if self.permanent else self.cause.exit_status
 
 
+class Reproducibility(msgspec.Struct, frozen=True, kw_only=True):
+    """How a second build went, under `--verify`."""
+
+    varied: tuple[str, ...]
+    """Of `clock`, `job count`, `paths` and `emulation`."""
+    reproduced: bool
+    sha256: Sha256 | None
+    """Of the second wheel, if there was one."""
+    members: tuple[str, ...] = ()
+    """Those that differ."""
+    causes: tuple[str, ...] = ()
+    """The likely ones, of `clock`, `job count`, `order`, `randomness` and `emulation`."""
+
+
 class TestRun(msgspec.Struct, frozen=True, kw_only=True):
     """What --test-command ran with the wheel installed. It is no input."""
 
@@ -149,6 +163,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     warnings: tuple[BuildWarning, ...] = ()
     repairs: tuple[Repair, ...] = ()
     apt_dependencies: tuple[str, ...] = ()
+    needed_packages: tuple[DebianPackage, ...] = ()
+    """`apt_dependencies` as the target had them at the time."""
+    reproducibility: Reproducibility | None = None
     host_speed_tools: tuple[str, ...] = ()
     started: datetime
     timings: dict[str, float] = {}

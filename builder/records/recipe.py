@@ -46,6 +46,8 @@ class Recipe(
     link_flags: tuple[Flag, ...] = ()
     patches: tuple[Patch, ...] = ()
     downloads: tuple[Download, ...] = ()
+    fixed_clock: bool | None = None
+    """Whether the build's Python and `date` always tell the time as SOURCE_DATE_EPOCH."""
     subdirectory: Annotated[str, Meta(pattern=r"^[^\x00/][^\x00]*\Z")] | None = None
     """Where the project is, in a source that holds more."""
     manylinux: bool | None = None

@@ -4,6 +4,7 @@ Each step is imported only when it is needed, since that takes longer than a rep
 """
 
 from builder.pipeline.context import BuildContext, open_context
+from builder.provenance.files import signer_for
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.folder import no_stale_lock
 from builder.wheelhouse.model import Observer, Wheelhouse
@@ -16,6 +17,7 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
     A package that fails is a member too, and does not stop the others.
     """
     settings = request.settings
+    signer_for(settings)  # A key that cannot sign is refused before any work.
     with (
         open_context(settings) as ctx,
         no_stale_lock(settings.wheel_dir, renewing=settings.deps, inputs=request.files),
@@ -52,6 +54,6 @@ def _finish(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Ob
 
         house.test = run_test(house, request, ctx, observer)
     if ctx.settings.deps:
-        from builder.wheelhouse.lockfile import write_lock, write_pins
+        from builder.wheelhouse.lockfile import write_locks
 
-        house.lock, house.pins = write_lock(house), write_pins(house)
+        write_locks(house, ctx, signer_for(ctx.settings))

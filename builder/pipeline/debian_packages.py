@@ -1,0 +1,45 @@
+"""Which Debian packages, at which versions, a wheel needs or holds a copy of."""
+
+import re
+from collections.abc import Collection
+from contextlib import suppress
+from posixpath import basename
+
+import msgspec
+
+from builder.errors import BuildFailure
+from builder.events import ignore
+from builder.pipeline.context import BuildContext
+from builder.records.model import Wheel
+from builder.targets.configure import owners
+from builder.targets.roots import Lock, Root
+from builder.util.files import sha256_of
+from builder.util.trees import resolve_inside
+
+_LIBRARY = re.compile(r"lib[\w.+-]+\.so[.\d]*")
+
+
+def needed_packages(ctx: BuildContext, names: Collection[str], known: Lock = ()) -> Lock:
+    """Look `names` up in `known`, and else in the target's lists, where those can be had."""
+    found = {package.name: package for package in known}
+    if not found.keys() >= {*names} and ctx.settings.engine != "none":
+        with suppress(BuildFailure):
+            locks = ctx.preparer.locks
+            listed = locks.runtime(locks.current(ignore), sorted(names))
+            found = {package.name: package for package in listed} | found
+    return tuple(found[name] for name in sorted({*names} & found.keys()))
+
+
+def with_copied_libraries(wheel: Wheel, root: Root) -> Wheel:
+    """Add to a wheel's Debian packages those whose libraries its own build copied from `root`."""
+    copied: list[str] = []
+    for member, sha256 in wheel.members.items():
+        if _LIBRARY.fullmatch(name := basename(member)):
+            originals = (
+                resolve_inside(root.path, str(path.relative_to(root.path)))
+                for pattern in (name, f"*/{name}", f"{root.platform.triplet}/*/{name}")
+                for path in (root.path / "usr/lib").glob(pattern)
+            )
+            copied += (p.name for p in originals if p.is_file() and sha256_of(p) == sha256)
+    names = {*wheel.debian_packages, *(owners(root.path, copied).values() if copied else ())}
+    return msgspec.structs.replace(wheel, debian_packages=tuple(sorted(names)))
