@@ -12,7 +12,18 @@ if TYPE_CHECKING:
 
 Word = Annotated[str, Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.+-]*\Z")]
 
+ARCHIVE_PREFIX = "/opt/python"
 _OLDEST_MANYLINUX = 17
+
+
+class PythonArchive(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
+    """A relocatable CPython, which a root has at ARCHIVE_PREFIX."""
+
+    filename: Annotated[str, Meta(pattern=r"^[^/\0.][^/\0]*\Z")]
+    sha256: Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
+    url: str | None = None
+    """Absent for a local file."""
+    free_threaded: bool = False
 
 
 class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
@@ -34,11 +45,35 @@ class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     hostname: Word = "builder"
     page_size: Annotated[int, Meta(ge=4096)] = 65536
     """The largest memory page that linked files must load with."""
+    start_files: Word | None = None
+    """The Debian architecture whose start files are linked, where the root's own are too new."""
+    python_archive: PythonArchive | None = None
+    """The Python to build for, if it is not the suite's."""
 
     @property
     def python_series(self) -> str:
         """`3.11`, for Python 3.11.2."""
         return self.python.rpartition(".")[0]
+
+    @property
+    def python_build(self) -> str:
+        """`3.11`, or `3.14t` for a free-threaded Python."""
+        archive = self.python_archive
+        return self.python_series + "t" * bool(archive and archive.free_threaded)
+
+    @property
+    def python_abi(self) -> str:
+        """The ABI tag: `cp311`, or `cp314t`."""
+        return "cp" + self.python_build.replace(".", "")
+
+    @property
+    def python_prefix(self) -> str:
+        return ARCHIVE_PREFIX if self.python_archive else "/usr"
+
+    @property
+    def python_command(self) -> str:
+        """How a board's owner starts this Python."""
+        return f"python{self.python_build}" if self.python_archive else "python3"
 
     def markers(self) -> dict[str, str]:
         """Every environment marker: packaging would fill a missing one from the host."""
@@ -88,7 +123,7 @@ def _tag_ranks(platform: Platform) -> "dict[Tag, int]":
     python = tuple(map(int, platform.python_series.split(".")))
     interpreter = f"cp{python[0]}{python[1]}"
     fitting = [
-        *tags.cpython_tags(python, [interpreter], platforms),
+        *tags.cpython_tags(python, [platform.python_abi], platforms),
         *tags.compatible_tags(python, interpreter, platforms),
     ]
     return {tag: rank for rank, tag in enumerate(dict.fromkeys(fitting))}

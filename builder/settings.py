@@ -30,7 +30,7 @@ _PROJECT_PATHS = ("wheel-dir", "find-links", "constraint", "build-constraint", "
 # What is built, but never what a build may reach or use up, nor whom this machine trusts.
 _FOR_PROJECTS = (
     *_PROJECT_PATHS,
-    *("target", "deps", "extra", "group", "with-debs", "test-command", "test-requires"),
+    *("target", "python", "deps", "extra", "group", "with-debs", "test-command", "test-requires"),
     *("index-url", "extra-index-url", "no-extra-index", "no-index", "package-index", "as-of"),
     *("no-binary", "only-binary", "prefer-binary", "require-hashes"),
     *("pre", "all-releases", "only-final", "config-settings", "env", "apt", "manylinux"),
@@ -44,6 +44,8 @@ class Settings(
     """How to build. `docs/settings.md` describes each field."""
 
     target: Strings = (DEFAULT_TARGET,)
+    python: str | None = None
+    python_mirror: str | None = None
     wheel_dir: Path = Path("wheelhouse")
     log: Path | None = None
     deps: bool = False
@@ -187,7 +189,8 @@ def project_table(pyproject: Path) -> dict[str, object]:
         if isinstance(value, list):
             return [placed(key, item) for item in value]
         is_path = isinstance(value, str) and "://" not in value and not value.startswith("~")
-        if is_path and (key in _PROJECT_PATHS or (key == "target" and ".toml" in str(value))):
+        is_file = key in ("target", "python") and re.search(r"\.(toml|tar|tgz|zip)", str(value))
+        if is_path and (key in _PROJECT_PATHS or is_file):
             return str(pyproject.parent / str(value))
         return value
 

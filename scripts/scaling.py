@@ -27,12 +27,12 @@ from packaging.requirements import Requirement
 
 import builder.index.transport  # noqa: F401  (or its import would be timed)
 from builder.cache.store import Cache
+from builder.cache.unpack import unpack
 from builder.index.fetcher import Fetcher
 from builder.index.finder import Finder
 from builder.piplog.reader import read_log
 from builder.resolve.resolver import resolve
 from builder.settings import DEFAULT_TARGET, Settings
-from builder.sources.unpack import unpack
 from builder.targets.definition import load_target
 from builder.wheelhouse.request import read_requests
 from builder.wheels.archive import open_wheel

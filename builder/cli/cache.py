@@ -16,6 +16,7 @@ _KINDS = {
     "notes": "results, locks and index pages",
     "debs": "unpacked Debian packages",
     "roots": "roots (beyond the packages)",
+    "pythons": "Pythons from archives",
     "host-tools": "host-speed tools",
     "installed": "installed build requirements",
     "host-speed": "trials of host-speed tools",

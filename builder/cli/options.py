@@ -19,7 +19,10 @@ from builder.settings import Settings, is_repeatable, misspelt_variables, projec
 _Flags = dict[str, tuple[str, str, str]]
 
 CACHE: _Flags = {"cache_dir": ("", "DIR", "Keep downloads, roots and results here.")}
-TARGET: _Flags = {"target": ("", "NAME", "What to build for; repeatable. See `builder targets`.")}
+TARGET: _Flags = {
+    "target": ("", "NAME", "What to build for; repeatable. See `builder targets`."),
+    "python": ("", "VERSION|ARCHIVE", "Build for this Python (default: the target's own)."),
+}
 OUTPUT: _Flags = {
     "wheel_dir": ("-w", "DIR", "Write wheels, logs and records here (default: wheelhouse)."),
     "log": ("", "FILE", "Also append the log to this file."),
@@ -60,6 +63,7 @@ NETWORK: _Flags = {
     "index_timeout": ("", "SECONDS", "Give up on a silent server (default: 15)."),
     "debian_mirror": ("", "URL", "Take Debian's packages from this mirror."),
     "snapshot_mirror": ("", "URL", "Look here for Debian packages that the mirror has dropped."),
+    "python_mirror": ("", "URL", "Take python-build-standalone's archives from this mirror."),
     "crate_index": ("", "URL", "Take Rust crates from this sparse registry."),
 }
 RECIPES: _Flags = {
@@ -153,7 +157,12 @@ def with_settings(flags: _Flags, *, of_projects: bool = False) -> Decorator:
             given = meta["settings"] = meta.get("settings", {}) | given
             config = meta["config"] = config or meta.get("config")
             project = _project_of(arguments["files"]) if of_projects else None
-            return function(settings=Settings.load(given, config, project), **arguments)
+            settings = Settings.load(given, config, project)
+            if settings.python and "target" in flags:
+                from builder.pipeline.other_python import with_python
+
+                settings = with_python(settings)
+            return function(settings=settings, **arguments)
 
         click.option(
             "--config", type=PATH, metavar="FILE", help="Read settings from this TOML file."

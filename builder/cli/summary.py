@@ -73,7 +73,7 @@ def _board_commands(house: Wheelhouse) -> Iterator[str]:
         if house.apt_dependencies:
             yield f"sudo apt install {' '.join(house.apt_dependencies)}"
     if house.pins:
-        yield "python3 -m venv venv"
+        yield f"{house.target.platform.python_command} -m venv venv"
         # The pins are the whole tree. pip would follow a dependency's URL, or refuse an override.
         pip = ["venv/bin/pip", "install", "--no-index", "-f", str(house.folder)]
         yield shlex.join([*pip, "-r", str(house.pins), "--no-deps"])

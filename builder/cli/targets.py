@@ -54,7 +54,7 @@ def detect_command(answer: BinaryIO | None) -> None:
 
     \b
     Example:
-      builder targets detect board.txt
+      builder targets detect
     """
     if answer is None:
         click.echo(detect.SCRIPT, nl=False)

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 
 from builder import events
 from builder.cache.store import digest
+from builder.cache.unpack import unpack
 from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend, project_folder
 from builder.environment.clock import set_clock
 from builder.environment.deps import BuildDeps
@@ -35,7 +36,6 @@ from builder.sandbox.protocol import Command, Limits, Mount, Sandbox, SandboxSpe
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.sources.unpack import unpack
 from builder.targets.configure import BUILD, HOOKS, VENV, gcc_specs, specs_path
 from builder.targets.hostspeed import compile_cache_mounts
 from builder.targets.roots import Roots, lock_digest

@@ -6,9 +6,9 @@ Compilers and CMake need no help: they go by SOURCE_DATE_EPOCH.
 from collections.abc import Mapping
 from pathlib import Path
 
+from builder.cache.unpack import EARLIEST
 from builder.environment.plan import EPOCH, BuildPlan
 from builder.sandbox.guest_view import GUEST_SOURCES
-from builder.sources.unpack import EARLIEST
 from builder.util.trees import put_file
 
 

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.cache.store import digest
+from builder.cache.unpack import EARLIEST
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Installed, Installing, ScriptsInstalled
 from builder.records.model import BuildRequirement
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.sources.unpack import EARLIEST
 from builder.targets.configure import VENV
 from builder.targets.roots import Root, Roots
 from builder.util.files import walk
@@ -44,10 +44,11 @@ class Venv:
         self._site_packages = f"lib/{python}/site-packages"
         make_folder(folder / self._site_packages)
         make_folder(folder / "bin")
-        for name in ("python", "python3", python):
+        for name in {"python", "python3", f"python{root.platform.python_series}", python}:
             (folder / "bin" / name).symlink_to(root.python.path)
-        configuration = "home = /usr/bin\ninclude-system-site-packages = false\nversion = {}\n"
-        put_file(folder, "pyvenv.cfg", configuration.format(root.platform.python))
+        configuration = "home = {}/bin\ninclude-system-site-packages = false\nversion = {}\n"
+        values = root.platform.python_prefix, root.platform.python
+        put_file(folder, "pyvenv.cfg", configuration.format(*values))
 
     def install(self, wheels: Sequence[PinnedWheel], emit: Emit) -> None:
         if not wheels:

@@ -51,7 +51,7 @@ def store_wheel(store: Store, record: Record, wheel: Path) -> StoredWheel:
         "size": wheel.stat().st_size,
         "metadata_sha256": store.put(FileKind.METADATA, metadata),
         "requires_python": _valid_specifier(fields.get("requires_python", "")),
-        "builder_abi": "cp" + record.platform.python_series.replace(".", ""),
+        "builder_abi": record.platform.python_abi,
         "apt_dependencies": list(record.apt_dependencies),
         **requirement_columns(metadata),
     }

@@ -18,6 +18,8 @@ from builder.recipes.repairs import mendable_in_a_wheel
 from builder.records.model import BuildWarning, Wheel
 from builder.sandbox.protocol import GUEST_CODE, Command, Mount
 from builder.targets.configure import BUILD, owners
+from builder.targets.roots import Root
+from builder.util.text import listed
 from builder.util.trees import make_folder
 from builder.wheels.archive import WheelArchive, open_wheel, unpack
 from builder.wheels.inspection import Inspection, inspect
@@ -40,7 +42,8 @@ def check_wheel(ctx: BuildContext, attempt: Attempt, published: Published, emit:
         inspection = inspect(archive, root.platform, folder)
         _refuse_foreign(inspection, wheel)
         needed = set(owners(root.path, inspection.external_libraries).values())
-        warnings = list(inspection.warnings)
+        abi = _shared_ptr_warnings(inspection, root)
+        warnings = [*inspection.warnings, *abi]
         try:
             needed |= opened_at_run_time(ctx, attempt.plan.sdist, archive, inspection, emit)
         except BuildFailure as failure:
@@ -51,7 +54,8 @@ def check_wheel(ctx: BuildContext, attempt: Attempt, published: Published, emit:
         lacks = list(gaps(archive, inspection, attempt, published))
     unloadable = [warning.message for warning in warnings if warning.kind == "load"]
     mendable = mendable_in_a_wheel(findings(unloadable)) if unloadable else []
-    wheel = named_for_its_code(wheel, root.platform.machine, fits_armv6=inspection.fits_armv6)
+    fits_armv6 = inspection.fits_armv6 and not abi
+    wheel = named_for_its_code(wheel, root.platform.machine, fits_armv6=fits_armv6)
     return replace(
         attempt,
         wheel=retag(wheel, wheel.tags, ctx.cache, ctx.settings),
@@ -88,6 +92,21 @@ def _load(
             argv = [root.python.path, "-S", f"{GUEST_CODE}/load.py", *extensions]
             sandbox.run(Command(argv, BUILD), collect)
     return warnings
+
+
+def _shared_ptr_warnings(inspection: Inspection, root: Root) -> list[BuildWarning]:
+    """Warn of C++ that fits Debian's 32-bit libraries, and not those of Raspberry Pi OS."""
+    if root.platform.architecture != "armhf" or not inspection.passes_shared_ptr:
+        return []
+    headers = root.path.glob("usr/include/*/c++/*/bits/c++config.h")
+    if not any(b"#define _GLIBCXX_HAVE_ATOMIC_LOCK_POLICY" in h.read_bytes() for h in headers):
+        return []
+    message = (
+        f"{listed(inspection.passes_shared_ptr, 3)} passes a C++ shared_ptr to a system library, "
+        "as std::filesystem does. That works on Debian. 32-bit Raspberry Pi OS lays a shared_ptr "
+        "out differently, and the wheel may not load there, or may crash."
+    )
+    return [BuildWarning("abi", message)]
 
 
 def _unchecked(ctx: BuildContext, what: str, failure: BuildFailure) -> BuildWarning:

@@ -82,6 +82,10 @@ def open_context(
     """Open the cache for builds for `target`, or for the first one that `settings` names."""
     if not (target or settings.target):
         raise UsageError("No target is set.", hint="Name one with --target.")
+    if settings.python and not target:
+        from builder.pipeline.other_python import with_python
+
+        settings = with_python(settings)
     target = target or load_target(settings.target[0])
     with Cache(settings.cache_dir) as cache, ExitStack() as exits:
         clients = _Clients(settings, target, cache, exits)

@@ -14,6 +14,7 @@ from posixpath import basename
 import msgspec
 from packaging.requirements import Requirement
 
+from builder.cache.unpack import EARLIEST
 from builder.environment.build import BuildEnvironment
 from builder.environment.plan import EPOCH
 from builder.environment.runtime import RuntimeEnvironment
@@ -23,7 +24,6 @@ from builder.events import Emit, Noted, Output
 from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
 from builder.sandbox.protocol import Command, Mount
-from builder.sources.unpack import EARLIEST
 from builder.targets.configure import BUILD, VENDOR, VENV, owners
 from builder.util.files import open_untrusted
 from builder.util.trees import make_folder, put_file

@@ -70,6 +70,8 @@ class PinnedFiles:
             yield from (self.get(pin.filename, pin.url, pin.sha256) for pin in pins)
             yield from (self.get(Path(d.path).name, d.url, d.sha256) for d in each.recipe.downloads)
             yield from (self.get(crate.filename, crate.url, crate.sha256) for crate in each.crates)
+            if python := each.platform.python_archive:
+                yield self.get(python.filename, python.url, python.sha256)
             for done, package in enumerate(each.debian_packages):
                 emit(Progress("Gathering Debian packages", done, len(each.debian_packages)))
                 yield self._debs.fetch(package)

@@ -7,13 +7,13 @@ from packaging.utils import parse_wheel_filename
 from packaging.version import Version
 
 from builder.cache.store import Cache
+from builder.cache.unpack import EARLIEST
 from builder.environment.build import BuildEnvironment
 from builder.environment.plan import EPOCH
 from builder.errors import Cause
 from builder.pipeline.identity import check_identity
 from builder.records.model import Wheel
 from builder.settings import Settings
-from builder.sources.unpack import EARLIEST
 from builder.util.files import open_untrusted
 from builder.wheels.archive import check_tags, open_wheel
 from builder.wheels.names import with_own_platform, with_tags

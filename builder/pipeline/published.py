@@ -47,7 +47,6 @@ def published_wheel(finder: Finder, cache: Cache, sdist: Sdist) -> Published:
 
 
 def _fetch(finder: Finder, cache: Cache, sdist: Sdist) -> Published:
-    python = "cp" + finder.platform.python_series.replace(".", "")
     links = [
         link
         for link in finder.links(sdist.name, remember=True)
@@ -56,7 +55,7 @@ def _fetch(finder: Finder, cache: Cache, sdist: Sdist) -> Published:
     if not links:
         return Published()
     # The nearer a wheel's machine and Python are to ours, the fewer of its modules are its own.
-    wishes = ("manylinux", finder.platform.machine, "aarch64", f"-{python}-")
+    wishes = ("manylinux", finder.platform.machine, "aarch64", f"-{finder.platform.python_abi}-")
     link = max(links, key=lambda link: [wish in link.filename for wish in wishes])
     path = finder.fetcher.download(link.url, hashes=link.hashes, limit=_LARGEST_WORTH_FETCHING)
     with open_wheel(path, link.filename, finder.settings) as wheel:

@@ -1,6 +1,7 @@
 """Builds again from a record's pinned inputs. No index is searched, and no result is reused."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -25,6 +26,8 @@ from builder.targets.prepared import Preparer
 
 def rebuild(ctx: BuildContext, record: Record, files: PinnedFiles, emit: Emit) -> Wheel:
     """Build a record's wheel into the cache. `ctx` must be for `target_of(record)`."""
+    # The record's repairs are inputs, a replaced tag among them.
+    ctx = replace(ctx, settings=ctx.settings.replace(no_repair=False))
     with open_tracker(ctx, emit) as tracker:
         return _rebuild(ctx, record, files, tracker, emit)
 
@@ -69,6 +72,8 @@ def _plan_of(ctx: BuildContext, record: Record, files: PinnedFiles, emit: Emit) 
         sdist = _sdist_of(record, files)
         for download in record.recipe.downloads:
             files.get(Path(download.path).name, download.url, download.sha256)
+        if python := record.platform.python_archive:
+            files.get(python.filename, python.url, python.sha256)
         for crate in record.crates:
             files.get(crate.filename, crate.url, crate.sha256)
     # How Rust ran is an input, so the record decides it, and not --emulate-all.

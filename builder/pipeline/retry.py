@@ -8,6 +8,7 @@ from typing import TypeVar
 import msgspec
 from packaging.requirements import Requirement
 
+from builder.cache.unpack import unpack
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Repairing, RepairTakenBack, Warned
 from builder.pipeline.attempt import Attempt
@@ -21,7 +22,6 @@ from builder.recipes.situation import Situation
 from builder.records.model import Repair, with_repairs
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
-from builder.sources.unpack import unpack
 from builder.targets.contents import Contents
 from builder.targets.projects import DebianProject
 

@@ -88,6 +88,8 @@ def _inputs(record: Record) -> Iterator[dict[str, object]]:
         yield _resource(file.filename, file.sha256, file.url)  # type: ignore[attr-defined]
     for download in record.recipe.downloads:
         yield _resource(basename(download.path), download.sha256, download.url)
+    if python := record.platform.python_archive:
+        yield _resource(python.filename, python.sha256, python.url)
     yield from map(_debian, record.debian_packages)
 
 

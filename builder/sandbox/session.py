@@ -54,7 +54,7 @@ def open_sandbox(
         "variables": sorted({*spec.environment, *qemu_environment(spec.platform)}),
     }
     argv = [
-        f"/usr/bin/python{spec.platform.python_series}",
+        f"{spec.platform.python_prefix}/bin/python{spec.platform.python_build}",
         "-ISB",
         f"{GUEST_CODE}/agent.py",
         json.dumps(settings),

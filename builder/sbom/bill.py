@@ -138,8 +138,9 @@ class _Parts:
 
     def _inputs(self, top: Record) -> Iterator[_Part]:
         for record in with_nested(top):
-            if source := record.source:
-                yield self._file(source.filename, source.sha256, source.url)
+            for file in (record.source, record.platform.python_archive):
+                if file:
+                    yield self._file(file.filename, file.sha256, file.url)
             for pin in record.build_requirements:
                 purl = PackageURL("pypi", None, pin.name, pin.version)
                 yield self._add(_BUILD_INPUT, purl.name, pin.sha256, purl, pin.url)

@@ -14,9 +14,9 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
+from builder.cache.unpack import EARLIEST
 from builder.errors import UsageError
 from builder.sources.ignored import GitFiles, is_secret
-from builder.sources.unpack import EARLIEST
 from builder.util.metadata import parse_headers
 from builder.util.text import without_credentials
 from builder.util.userfiles import read_text

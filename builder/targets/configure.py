@@ -25,6 +25,9 @@ _MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, TWIN, GUEST_C
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/usr/local/bin")
 
 _DPKG = "var/lib/dpkg"
+# The driver has added its built-in -march by now. A package's own choice stays, and shows in the
+# attributes of what it links.
+_ARMV6 = "%{march=armv7-a+fp:%<march=* -march=armv6+fp} %<mthumb -marm"
 
 
 def specs_path(platform: Platform) -> str:
@@ -43,6 +46,8 @@ def gcc_specs(
         "cc1": " ".join(f"%{{,c:{flag}}}" for flag in c_flags),
         "lib": libraries and f"--push-state --as-needed {' '.join(libraries)} --pop-state",
     }
+    if platform.start_files:
+        specs["self_spec"] = _ARMV6
     return "".join(f"*{name}:\n+ {flags}\n\n" for name, flags in specs.items() if flags)
 
 
@@ -85,7 +90,6 @@ def assemble(root: Path, packages: dict[str, Path], platform: Platform) -> None:
     put_file(root, f"{_DPKG}/status", "\n".join(status))
     _choose_alternatives(root, [_control_file(tree, "postinst") for tree in packages.values()])
     make_mount_points(root)
-    add_own_files(root, platform)
 
 
 def make_mount_points(root: Path) -> None:

@@ -14,11 +14,15 @@ class Interpreter:
     path: str
     stdlib: str
     stdlib_packages: tuple[str, ...]
-    """The Debian packages that hold the standard library."""
+    """The Debian packages that hold the standard library. An archive's Python has none."""
+
+    @property
+    def packages(self) -> tuple[str, ...]:
+        """The Debian packages that give this Python on any architecture."""
+        return (self.name,) if self.stdlib_packages else ()
 
     @classmethod
     def of(cls, platform: Platform) -> "Interpreter":
-        """Return the suite's own Python."""
-        name = f"python{platform.python_series}"
-        packages = (f"lib{name}-minimal", f"lib{name}-stdlib")
-        return cls(name, f"/usr/bin/{name}", f"/usr/lib/{name}", packages)
+        name, prefix = f"python{platform.python_build}", platform.python_prefix
+        packages = () if platform.python_archive else (f"lib{name}-minimal", f"lib{name}-stdlib")
+        return cls(name, f"{prefix}/bin/{name}", f"{prefix}/lib/{name}", packages)

@@ -24,6 +24,7 @@ from builder.targets.interpreter import Interpreter
 NOTE_KIND = "targets"
 NARROW_HOST = "i386"
 _EDITION = 3
+_HAS_START_FILES = re.compile(r"libc6-dev|libgcc-\d+-dev")
 RUST_COMPILERS = ("rustc", "rustc-web")
 
 
@@ -50,7 +51,9 @@ def twin_architecture(platform: Platform) -> str | None:
 
 def note_key(target: Target) -> str:
     tools_for = target.host_speed and host_architecture()
-    return digest(target.sources, target.packages, target.platform.architecture, tools_for)
+    platform = target.platform
+    later = filter(None, (platform.start_files, bool(platform.python_archive)))
+    return digest(target.sources, target.packages, platform.architecture, tools_for, *later)
 
 
 def stored_lock(cache: Cache, target: Target) -> TargetLock | None:
@@ -85,7 +88,7 @@ class Locks:
         """The lock of a build's root that also has `names`."""
         if set(names) <= {package.name for package in lock.packages}:
             return lock.packages
-        return self.apt(lock.created).lock([ESSENTIAL, *self._target.packages, *names])
+        return self._build_packages(lock.created, names)
 
     def runtime(self, lock: TargetLock, names: Sequence[str]) -> tuple[DebianPackage, ...]:
         """The lock of a root that has only Python, a shell and `names`."""
@@ -97,7 +100,7 @@ class Locks:
         if not self._target.host_speed or runs_natively(platform):
             return ()
         triplet = platform.triplet.replace("_", "-")
-        wanted = [f"g++-{triplet}", Interpreter.of(platform).name, "bash", "ccache"]
+        wanted = [f"g++-{triplet}", *Interpreter.of(platform).packages, "bash", "ccache"]
         wanted += (tool.package for tool in HOST_TOOL_TABLE)
         with ThreadPoolExecutor(1) as pool:
             narrow = pool.submit(self._narrow_tools, created, triplet)
@@ -116,7 +119,8 @@ class Locks:
             return ()
         apt = self.apt(created, NARROW_HOST)
         try:
-            tools = apt.lock([f"binutils-{triplet}", Interpreter.of(self._target.platform).name])
+            python = Interpreter.of(self._target.platform).packages
+            tools = apt.lock([f"binutils-{triplet}", *python])
             compiler = apt.lock([f"gcc-{triplet}"])
         except BuildFailure:  # Not every mirror has this architecture.
             return ()
@@ -159,5 +163,12 @@ class Locks:
     def _make(self, created: datetime) -> TargetLock:
         with ThreadPoolExecutor(1) as pool:
             tools = pool.submit(self.tools, created)
-            packages = self.apt(created).lock([ESSENTIAL, *self._target.packages])
+            packages = self._build_packages(created, ())
             return TargetLock(created, packages, tools.result(), _EDITION)
+
+    def _build_packages(self, created: datetime, names: Sequence[str]) -> tuple[DebianPackage, ...]:
+        lock = self.apt(created).lock([ESSENTIAL, *self._target.packages, *names])
+        if not (older := self._target.platform.start_files):
+            return lock
+        wanted = [each.name for each in lock if _HAS_START_FILES.fullmatch(each.name)]
+        return (*lock, *(p for p in self.apt(created, older).lock(wanted) if p.name in wanted))

@@ -17,6 +17,7 @@ from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
+from builder.targets import python_archive
 from builder.targets.contents import Contents
 from builder.targets.debs import Debs
 from builder.targets.definition import Target, all_targets
@@ -46,6 +47,7 @@ class Preparer:
         self.locks = Locks(cache, settings, target)
         self.indexes = SuiteIndexes(cache, settings, target)
         self._cache = cache
+        self._fetcher = fetcher
         self._settings = settings
         self._target = target
         self._unsaid: list[Event] = []
@@ -57,7 +59,11 @@ class Preparer:
     @cached_property
     def roots(self) -> Roots:
         limits = limits_for(self._settings)
-        return Roots(self._cache, self.debs, self.engine, self._target.platform, limits)
+        platform, python = self._target.platform, None
+        if archive := platform.python_archive:
+            file = python_archive.fetch(archive, self._cache, self._fetcher)
+            python = python_archive.unpacked(file, archive.filename, self._cache, self._settings)
+        return Roots(self._cache, self.debs, self.engine, platform, limits, python)
 
     def build_root(self, packages: Sequence[str], emit: Emit, *, rust: bool = False) -> BuildRoot:
         """Return the target's root, with `packages` too."""
@@ -65,6 +71,13 @@ class Preparer:
         if not self.engine.isolated:
             require_installed(packages, rust=rust)
             return BuildRoot(own_root(self._target.platform))
+        if rust and self._target.platform.start_files:
+            raise BuildFailure(
+                Cause.MISSING_SYSTEM_PACKAGE,
+                f"Rust cannot be built for {self._target.name}: Debian's standard library for "
+                "Rust is ARMv7 code, and would be in the wheel.",
+                hint="Try a release from before the package took up Rust, or an armv7l target.",
+            )
         lock = self.locks.current(emit)
         if rust:
             lock = self.locks.with_rust(lock, packages)

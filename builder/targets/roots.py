@@ -15,7 +15,7 @@ from builder.sandbox.emulation import host_architecture
 from builder.sandbox.guest_view import GUEST_SOURCES, guest_view
 from builder.sandbox.protocol import GUEST_CODE, Engine, Limits, Mount, SandboxSpec
 from builder.sandbox.session import check_tool
-from builder.targets import configure
+from builder.targets import configure, python_archive, start_files
 from builder.targets.configure import BUILD, HOST_TOOLS, VENDOR
 from builder.targets.debs import Debs
 from builder.targets.interpreter import Interpreter
@@ -74,23 +74,37 @@ def _take_32_bit(package: Path, tools: Path) -> None:
 
 class Roots:
     def __init__(
-        self, cache: Cache, debs: Debs, engine: Engine, platform: Platform, limits: Limits
+        self,
+        cache: Cache,
+        debs: Debs,
+        engine: Engine,
+        platform: Platform,
+        limits: Limits,
+        python: Path | None = None,
     ) -> None:
+        """`python` is the platform's Python archive, unpacked."""
         # Roots serve every build, so no one build's time or disk space bounds their making.
         self._limits = replace(limits, seconds=math.inf, disk=sys.maxsize)
         self.cache = cache
         self.engine = engine
         self._debs = debs
+        self._python = python
         self._platform = platform
 
     def root(self, lock: Lock, tools: Path | None, emit: Emit) -> Root:
         def make(folder: Path) -> None:
             trees = self._debs.unpacked(lock, "Fetching the target's packages", emit)
             emit(Progress("Assembling the root"))
-            names = (package.name for package in lock)
-            configure.assemble(folder, dict(zip(names, trees, strict=True)), self._platform)
+            pairs, older = list(zip(lock, trees, strict=True)), self._platform.start_files
+            own = {package.name: tree for package, tree in pairs if package.architecture != older}
+            configure.assemble(folder, own, self._platform)
+            if self._python:
+                python_archive.install(self._python, folder, self._platform)
+            configure.add_own_files(folder, self._platform)
             root = Root(folder, lock, self._platform, tools)
             self._index_libraries(root)
+            if others := [tree for package, tree in pairs if package.architecture == older]:
+                self._replace_start_files(root, others)
             self._compile_standard_library(root)
 
         self.cache.keep(package.sha256 for package in lock)  # The record will pin them.
@@ -133,7 +147,8 @@ class Roots:
     ) -> None:
         """Compile the modules below `source` into the same places below `output`."""
         # Bytecode is the same on every machine, so the suite's Python for the host can make it.
-        python = f"{HOST_TOOLS}/bin/{root.python.name}" if root.tools else root.python.path
+        is_on_the_host = root.tools and root.python.packages
+        python = f"{HOST_TOOLS}/bin/{root.python.name}" if is_on_the_host else root.python.path
         script = [f"{GUEST_CODE}/bytecode.py", VENDOR, installed_at, BUILD]
         with self.view(root, output, [Mount(source, VENDOR)]) as spec:
             check_tool(self.engine, spec, [python, "-S", *script], limits or self._limits)
@@ -145,10 +160,19 @@ class Roots:
                 check_tool(self.engine, spec, ldconfig, self._limits)
             link_tree(output, root.path, "/etc")
 
+    def _replace_start_files(self, root: Root, packages: Sequence[Path]) -> None:
+        with self.cache.scratch("start-files") as output:
+            start_files.gather(packages, root.path, root.platform.triplet, output)
+            with self.view(replace(root, tools=None), output) as spec:
+                check_tool(self.engine, spec, ["sh", "-c", start_files.SCRIPT], self._limits)
+            link_tree(output, root.path)
+
     def _compile_standard_library(self, root: Root) -> None:
         folder = root.python.stdlib
         parts = [package for package in root.lock if package.name in root.python.stdlib_packages]
-        key = digest(lock_digest(parts), (GUEST_SOURCES / "sitecustomize.py").read_text())
+        archive = root.platform.python_archive
+        source = archive.sha256 if archive else lock_digest(parts)
+        key = digest(source, (GUEST_SOURCES / "sitecustomize.py").read_text())
 
         def make(output: Path) -> None:
             self.compile_bytecode(root, resolve_inside(root.path, folder), folder, output)

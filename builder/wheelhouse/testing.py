@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 from packaging.requirements import Requirement
 
+from builder.cache.unpack import unpack
 from builder.environment.runtime import ACTIVATED, board_environment
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
@@ -22,7 +23,6 @@ from builder.resolve.entries import Entry
 from builder.resolve.resolved import Resolved
 from builder.sandbox.protocol import Command, Mount, OnOutput
 from builder.sources.folder import pack_any
-from builder.sources.unpack import unpack
 from builder.targets.configure import BUILD, VENV
 from builder.util.files import atomic_copy, atomic_write
 from builder.util.text import listed, without_credentials

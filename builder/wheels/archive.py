@@ -91,7 +91,7 @@ def check_tags(wheel: WheelArchive, platform: Platform) -> None:
     if wheel.tags.isdisjoint(platform.tag_ranks()):
         raise BuildFailure(
             Cause.BAD_WHEEL,
-            f"{wheel.filename} has no tag that fits Python {platform.python_series}"
+            f"{wheel.filename} has no tag that fits Python {platform.python_build}"
             f" on {platform.machine} with glibc {platform.glibc}.",
             hint="The package's build chooses this tag; a recipe can set or patch it.",
         )

@@ -18,6 +18,8 @@ _MACHINES = {
 }
 _ARM_SOFT_FLOAT = 0x200
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyInitU_", b"PyModExport_")
+_LONGEST_SYMBOL = 1024
+_SHARED_PTR = re.compile(rb"St10shared_ptr|St8weak_ptr|_Lock_policyE")
 _GLIBC_MARKERS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
@@ -36,6 +38,8 @@ class ElfFile:
     is_extension: bool = False
     glibc: tuple[int, int] | None = None
     arm_attributes: dict[str, int] = field(default_factory=dict)
+    shared_ptr_symbols: dict[bytes, bool] = field(default_factory=dict)
+    """The dynamic symbols that name C++'s shared_ptr, and whether this file defines each."""
 
 
 class _RationedFile:
@@ -149,10 +153,11 @@ def _read_exports(elf: Any, found: ElfFile) -> None:
     layout = order + ("I10xH" if elf.elfclass == 32 else "I2xH16x")
     for table in elf.iter_sections("SHT_DYNSYM"):
         names = _raw(elf, table.stringtable)
-        found.is_extension |= any(
-            defined_in and names.startswith(_MODULE_ENTRY_POINTS, name)
-            for name, defined_in in struct.iter_unpack(layout, _raw(elf, table))
-        )
+        for start, defined_in in struct.iter_unpack(layout, _raw(elf, table)):
+            name = names[start : start + _LONGEST_SYMBOL].partition(b"\0")[0]
+            found.is_extension |= bool(defined_in) and name.startswith(_MODULE_ENTRY_POINTS)
+            if _SHARED_PTR.search(name):
+                found.shared_ptr_symbols[name] = bool(defined_in)
 
 
 def _read_glibc(elf: Any, found: ElfFile) -> None:

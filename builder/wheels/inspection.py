@@ -59,6 +59,8 @@ class Inspection:
     """Whether no binary rules out the armv6l name."""
     beyond_cpu: tuple[str, ...]
     """The binaries that may use instructions which the target's CPU lacks."""
+    passes_shared_ptr: tuple[str, ...]
+    """The binaries that pass a C++ shared_ptr to a library from outside the wheel."""
     tagged_pure: bool
     warnings: tuple[BuildWarning, ...]
 
@@ -118,6 +120,7 @@ def inspect(wheel: WheelArchive, platform: Platform, scratch: Path) -> Inspectio
             for path, elf in native.items()
             if cpu.features_beyond(elf.arm_attributes, platform.machine)
         ),
+        passes_shared_ptr=tuple(_passing_shared_ptr(native)),
         tagged_pure=tagged_pure,
         warnings=tuple(BuildWarning(kind, text) for kind, text in warnings.items() if text),
     )
@@ -183,6 +186,12 @@ def _is_data(name: str, elf: "ElfFile", machine: str) -> bool:
         return True
     for_a_device = elf.machine not in {machine, *_HOST_MACHINES}
     return not elf.dynamic and (for_a_device or cpu.is_for_microcontroller(elf.arm_attributes))
+
+
+def _passing_shared_ptr(native: dict[str, "ElfFile"]) -> list[str]:
+    symbols = {path: elf.shared_ptr_symbols for path, elf in native.items()}
+    defined = {name for each in symbols.values() for name in filter(each.get, each)}
+    return [path for path, each in symbols.items() if each.keys() - defined]
 
 
 def _cpu_warning(native: dict[str, "ElfFile"], platform: Platform) -> str | None:

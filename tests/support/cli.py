@@ -60,9 +60,9 @@ class Ran:
     def warnings(self):
         return {each["kind"]: each["message"] for each in self.record["warnings"]}
 
-    def member(self, name):
+    def member(self, name, text=True):
         with zipfile.ZipFile(self.wheel) as wheel:
-            return wheel.read(name).decode()
+            return wheel.read(name).decode() if text else wheel.read(name)
 
 
 class Cli:

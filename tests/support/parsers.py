@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from builder.cache.store import Cache
+from builder.cache.unpack import unpack
 from builder.environment.rust.project import locked_crates
 from builder.errors import BuilderError
 from builder.index.fetcher import Page
@@ -33,7 +34,6 @@ from builder.resolve.entries import Selection
 from builder.resolve.formats import poetry_lock, pylock, pyproject, uv_lock  # noqa: F401
 from builder.resolve.requirements_file import read_requirements
 from builder.settings import DEFAULT_TARGET, Settings
-from builder.sources.unpack import unpack
 from builder.targets.definition import load_target
 from builder.wheels import elf  # noqa: F401
 from builder.wheels.archive import open_wheel

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from builder.cache.store import Cache
+from builder.cache.unpack import unpack
 from builder.index.fetcher import Fetcher
 from builder.records.model import Crate
 from builder.sandbox.protocol import Mount
 from builder.settings import Settings
-from builder.sources.unpack import unpack
 from builder.targets.configure import VENDOR
 from builder.targets.roots import Root
 from builder.util.trees import link_tree, make_folder, put_file

@@ -34,7 +34,8 @@ def describe_target(name: str) -> TargetFacts | None:
         return None
     platform, source = target.platform, target.sources[0]
     if source.url is None and source.suite in _RELEASES:
-        release = f"Raspberry Pi OS or Debian {_RELEASES[source.suite]} ({source.suite})"
+        systems = "Raspberry Pi OS" + " or Debian" * (platform.machine != "armv6l")
+        release = f"{systems} {_RELEASES[source.suite]} ({source.suite})"
         system = _BITS.get(platform.architecture, "") + release
     else:
         system = target.description or source.suite

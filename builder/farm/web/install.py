@@ -87,11 +87,11 @@ def commands(
     # pip ignores an index on plain HTTP unless it is told to trust it.
     is_trusted = index.scheme == "https" or index.hostname in ("localhost", "127.0.0.1", "::1")
     place = [index.geturl(), *([] if is_trusted else ["--trusted-host", index.netloc])]
-    pip = ["venv/bin/pip", "install"]
+    pip, facts = ["venv/bin/pip", "install"], describe_target(target)
     lines = [
         ["sudo", "apt", "update"],
         ["sudo", "apt", "install", "-y", "python3-venv", *sorted(apt)],
-        ["python3", "-m", "venv", "venv"],
+        [facts.platform.python_command if facts else "python3", "-m", "venv", "venv"],
         *([[*pip, "--no-deps", "--index-url", *place, *first]] if first else []),
         # Otherwise pip would compile a newer release that the farm has not built yet.
         [*pip, "--prefer-binary", "--extra-index-url", *place, *specs],

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from builder.cache.unpack import EARLIEST, unpack
 from builder.errors import BuildFailure, Cause
 from builder.settings import Settings
-from builder.sources.unpack import EARLIEST, unpack
 from builder.util.files import walk
 from tests.support.dists import make_sdist
 

@@ -1,4 +1,4 @@
-"""Unpacks an sdist. Nothing in it can write, or link, outside the folder that it is given."""
+"""Unpacks an archive, such as an sdist. Nothing in it can write, or link, outside its folder."""
 
 import calendar
 import errno

@@ -1,0 +1,150 @@
+"""`--python`: turns a version or an archive into targets that have that Python."""
+
+import json
+import re
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+import msgspec
+import tomli_w
+from packaging.version import Version
+
+from builder.cache.store import Cache, digest
+from builder.errors import BuildFailure, Cause, UsageError
+from builder.index.fetcher import Fetcher
+from builder.index.urls import is_local, path_of
+from builder.platforms import Platform, PythonArchive
+from builder.settings import Settings
+from builder.targets.definition import Target, all_targets, load_target
+from builder.targets.python_archive import unpacked
+from builder.util.text import without_credentials
+from builder.util.trees import put_file
+from builder.wheels.elf import read_elf
+
+_VERSION = re.compile(r"3\.\d{1,3}(\.\d{1,3})?t?")
+_STANDALONE = {"aarch64": "aarch64-unknown-linux-gnu", "armv7l": "armv7-unknown-linux-gnueabihf"}
+# With these, a build could find the headers of Debian's Python.
+_INSTEAD = {"python3-dev": "python3", "python-is-python3": "python3"}
+_OLDEST = Version("3.9")
+
+
+def with_python(settings: Settings) -> Settings:
+    """Return settings whose targets have the Python that `settings.python` asks for."""
+    wanted, names = settings.python, settings.target
+    if not wanted:
+        return settings
+    if names is Settings().target:  # Nobody has named a target.
+        machine = load_target(names[0]).platform.machine
+        fitting = (t for t in all_targets() if t.platform.machine == machine and _has(t, wanted))
+        names = (next((target.name for target in fitting), names[0]),)
+    chosen = (n if _has(load_target(n), wanted) else _derive(n, wanted, settings) for n in names)
+    return settings.replace(target=tuple(chosen), python=None)
+
+
+def _has(target: Target, wanted: str) -> bool:
+    platform = target.platform
+    flags = platform.python_build.removeprefix(platform.python_series)
+    return wanted in (platform.python_build, platform.python + flags)
+
+
+def _derive(name: str, wanted: str, settings: Settings) -> str:
+    """Write the file of a target like `name` with another Python, and return its path."""
+    base = load_target(name)
+    with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
+        is_version = _VERSION.fullmatch(wanted)
+        place, sha256 = _standalone(wanted, base, settings) if is_version else (wanted, None)
+        file, archive = _fetch(place, sha256, cache, fetcher)
+        try:
+            tree = unpacked(file, archive.filename, cache, settings)
+        except BuildFailure as failure:
+            if failure.cause is not Cause.BAD_SDIST:
+                raise
+            raise _unfit(archive, failure.message) from None
+        platform = _platform_with(tree, archive, base.platform)
+        target = msgspec.structs.replace(
+            base,
+            name=f"{base.name}-{platform.python_abi}",
+            description=f"{base.name} with Python {platform.python_build}",
+            platform=platform,
+            packages=tuple(dict.fromkeys(_INSTEAD.get(each, each) for each in base.packages)),
+        )
+        if is_version and not _has(target, wanted):
+            raise _unfit(archive, f"It is Python {platform.python}, and not {wanted}.")
+        text, filename = tomli_w.dumps(_as_table(target)), f"{target.name}.toml"
+
+        def make(folder: Path) -> None:
+            put_file(folder, filename, text)
+
+        return str(cache.tree("pythons", digest(text), make) / filename)
+
+
+def _standalone(version: str, target: Target, settings: Settings) -> tuple[str, str | None]:
+    """Return the URL of python-build-standalone's archive, and its hash where that is known."""
+    from pbs_installer import get_download_link
+
+    hint = "Name an archive of that Python with --python."
+    if not (triple := _STANDALONE.get(target.platform.machine)):
+        raise UsageError(f"python-build-standalone has nothing for {target.name}.", hint=hint)
+    try:
+        # The library lists no armv7 archives. They are in the same releases, named alike.
+        _, (url, sha256) = get_download_link(version, "aarch64", "linux")
+    except ValueError:
+        raise UsageError(f"python-build-standalone has no Python {version}.", hint=hint) from None
+    ours = url.replace(_STANDALONE["aarch64"], triple)
+    if mirror := settings.python_mirror:  # It is trusted as an index is.
+        return "/".join([mirror.rstrip("/"), *ours.split("/")[-2:]]), None
+    return ours, sha256 if ours == url else None
+
+
+def _fetch(
+    place: str, sha256: str | None, cache: Cache, fetcher: Fetcher
+) -> tuple[Path, PythonArchive]:
+    if "://" in place and not is_local(place):
+        parts = urlsplit(place)
+        sha256 = sha256 or parts.fragment.partition("sha256=")[2] or None
+        file, url = fetcher.download(place, sha256=sha256), without_credentials(place)
+        filename = Path(unquote(parts.path)).name.lstrip(".") or "python.tar.gz"
+        return file, PythonArchive(filename=filename, sha256=file.name, url=url.partition("#")[0])
+    path = path_of(place) if "://" in place else Path(place).expanduser()
+    if not path.is_file():
+        hint = "Give a version such as 3.13 or 3.14t, or the path or URL of an archive."
+        raise UsageError(f"--python {place} is neither a version nor a file.", hint=hint)
+    file = cache.add_file(path)
+    return file, PythonArchive(filename=path.name.lstrip("."), sha256=file.name)
+
+
+def _platform_with(tree: Path, archive: PythonArchive, base: Platform) -> Platform:
+    """Read which Python an unpacked archive has, and check that the target can run it."""
+    headers = sorted(tree.glob("include/python3.*/patchlevel.h"))
+    found = headers and re.search(rb'PY_VERSION\s+"(3\.\d+\.\d+)', headers[-1].read_bytes())
+    if not found:
+        raise _unfit(archive, "It has no python/include/python3.X/patchlevel.h.")
+    archive = msgspec.structs.replace(archive, free_threaded=headers[-1].parent.name[-1] == "t")
+    platform = msgspec.structs.replace(base, python=found[1].decode(), python_archive=archive)
+    if Version(platform.python) < _OLDEST:
+        raise _unfit(archive, f"It is Python {platform.python}, and {_OLDEST} is the oldest.")
+    name = f"python{platform.python_build}"
+    if not ((tree / "bin" / name).is_file() and (tree / "lib" / name / "os.py").is_file()):
+        raise _unfit(archive, f"It lacks python/bin/{name} or python/lib/{name}.")
+    with (tree / "bin" / name).open("rb") as file:
+        elf = read_elf(file)
+    if not elf or elf.machine != re.sub(r"^armv\dl", "arm", base.machine):
+        machine = elf.machine if elf else "another system"
+        raise _unfit(archive, f"It is for {machine}, and the target is {base.machine}.")
+    if elf.glibc and Version("{}.{}".format(*elf.glibc)) > Version(base.glibc):
+        raise _unfit(archive, f"It needs a newer glibc than the target's {base.glibc}.")
+    return platform
+
+
+def _unfit(archive: PythonArchive, reason: str) -> UsageError:
+    hint = "--python takes a relocatable CPython for the target, in a python/ folder."
+    return UsageError(f"{archive.filename} cannot be used. {reason}", hint=hint)
+
+
+def _as_table(target: Target) -> dict[str, object]:
+    """Return the target as TOML has it, which has no null."""
+
+    def without_nulls(table: dict[str, object]) -> dict[str, object]:
+        return {key: value for key, value in table.items() if value is not None}
+
+    return dict(json.loads(msgspec.json.encode(target), object_hook=without_nulls))

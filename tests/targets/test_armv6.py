@@ -1,0 +1,109 @@
+"""The ARMv6 targets. Debian's armel port stands in for a board: its Python runs on an ARM1176."""
+
+import struct
+
+import pytest
+
+from builder.events import ignore
+from builder.pipeline.context import open_context
+from builder.sandbox.session import run_tool
+from builder.settings import Settings
+from builder.targets.definition import load_target
+from builder.util.userfiles import shipped_dir
+from tests.support.projects import c_module, extension_sdist
+
+SIX = ("--target", "bookworm-armv6l")
+C = """
+static volatile int seven = 7;
+static volatile long long large = 6000000000;
+static volatile double half = 0.5;
+static char byte;
+static long answer(void) {
+    __sync_fetch_and_add(&byte, 1);
+    return 245 / seven + large / (seven * 1000000000LL - 4000000000) + (long)(half * 8) + byte;
+}
+"""
+CPP = """
+#include <memory>
+#include <stdexcept>
+static long answer() {
+    static auto shared = std::make_shared<long>(40);
+    auto copy = shared;
+    try { throw std::runtime_error("no"); } catch (const std::exception &) { *copy += 2; }
+    return *shared;
+}
+"""
+LOAD = """
+import importlib.machinery as m, os
+print(os.uname().machine, m.ExtensionFileLoader("_small", "/build/small.so").load_module().value)
+"""
+HARD_FLOAT = 0x400
+
+
+@pytest.fixture
+def on_an_arm1176(tmp_path, warm_cache):
+    """Returns a function that imports an extension, and gives the status and the last line."""
+    text = (shipped_dir() / "targets/bookworm-armv7l.toml").read_text()
+    for old, new in [("armhf", "armel"), ("eabihf", "eabi"), ("cortex-a7", "arm1176")]:
+        text = text.replace(old, new)
+    (tmp_path / "armel.toml").write_text("host_speed = false\n" + text.replace("armv7l", "armv6l"))
+    (folder := tmp_path / "board").mkdir()
+
+    def load(ran):
+        name = "_small.cpython-311-arm-linux-gnueabihf.so"
+        code = bytearray(ran.member(name, text=False))
+        # This port's loader refuses the flag. No float passes between the two in these samples.
+        struct.pack_into("<I", code, 36, struct.unpack_from("<I", code, 36)[0] & ~HARD_FLOAT)
+        loader = b"ld-linux-armhf.so.3"
+        (folder / "small.so").write_bytes(code.replace(loader, b"ld-linux.so.3".ljust(19, b"\0")))
+        target = load_target(str(tmp_path / "armel.toml"))
+        with open_context(Settings(cache_dir=warm_cache), target) as ctx:
+            root = ctx.preparer.runtime_root(["libstdc++6"], ignore)
+            with ctx.preparer.roots.view(root, folder) as spec:
+                status, lines = run_tool(ctx.preparer.engine, spec, ["python3", "-Sc", LOAD])
+        return status, "".join(lines[-1:])
+
+    return load
+
+
+@pytest.mark.parametrize("source", [C, CPP], ids=["c", "c++"])
+def test_an_extension_runs_on_an_arm1176(cli, publish, on_an_arm1176, source):
+    build = "files.update(compile_extension('_small'))"
+    if source == CPP:
+        build = "os.rename('_small.c', 'x.cc'); open('_small.c', 'w').close()\n" + build
+        build = build.replace("'_small')", "'_small', 'x.cc -lstdc++')")
+    files = {"_small.c": c_module("_small", includes=source, expression="answer()")}
+    publish("small", build=build, files=files)
+
+    ran = cli.run("small==1.0", *SIX, "--strict")
+
+    assert ran.wheel.name == "small-1.0-cp311-cp311-linux_armv6l.whl"
+    assert ran.record["wheel"]["aliases"] == ["small-1.0-cp311-cp311-linux_armv7l.whl"]
+    assert {"cc1", "ld", "python"} < {*ran.record["host_speed_tools"]}
+    assert on_an_arm1176(ran) == (0, "armv6l 42")
+    assert cli("verify", ran.record_file, "--emulate-all").status == 0
+    assert on_an_arm1176(cli.run("small==1.0"))[0] != 0
+
+
+@pytest.mark.parametrize("flags", ["-march=armv7-a+neon", "-l:libatomic.a -u __atomic_load_8"])
+def test_newer_code_does_not_get_the_name(cli, publish, flags):
+    publish("small", make=extension_sdist, flags=flags)
+    ran = cli.run("small==1.0", *SIX)
+    assert [wheel.name for wheel in ran.folder.glob("*.whl")] == [ran.wheel.name]
+    assert (ran.wheel.stem[-6:], "cpu" in ran.warnings) == ("armv7l", True)
+
+
+def test_a_shared_ptr_that_crosses_into_libstdcxx_is_a_warning(cli, publish):
+    source = '#include <filesystem>\nvoid f() { *std::filesystem::directory_iterator("."); }'
+    files = {"_small.c": c_module("_small"), "x.cc": source}
+    build = "files.update(compile_extension('_small', 'x.cc -O0 -lstdc++'))"
+    publish("small", build=build, files=files)
+    assert "abi" in cli.run("small==1.0").warnings
+    assert cli.run("small==1.0", *SIX).wheel.stem.endswith("armv7l")
+
+
+def test_rust_is_refused(cli, publish):
+    publish("rusty")
+    cli.write_config("recipes/rusty.toml", "rust = true")
+    ran = cli.run("rusty==1.0", *SIX)
+    assert (ran.status, "Rust cannot be built for bookworm-armv6l" in ran.stderr) == (1, True)
