@@ -51,6 +51,7 @@ class RepairSearch:
         self.repairs: list[Repair] = []
         self._ctx = ctx
         self._sdist = sdist
+        self._libraries_are_chosen = bool(recipe.apt)
         self._emit = emit
         self._history = History(ctx, sdist, recipe)
         self._attempts = 0
@@ -135,7 +136,9 @@ class RepairSearch:
             retried = repair.kind == "retry" and any(r.kind == "retry" for r in self.repairs)
             if self._attempts >= _MOST_ATTEMPTS or len(tried) >= _MOST_FRUITLESS or retried:
                 return
-            if repair.recipe not in tried:
+            # Whoever listed a package's libraries has decided which optional ones it gets.
+            is_decided = finding.rule == "degraded" and self._libraries_are_chosen
+            if repair.recipe not in tried and not is_decided:
                 tried.append(repair.recipe)
                 yield _Proposal(finding, repair, len(self.repairs))
 

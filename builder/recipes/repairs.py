@@ -61,6 +61,9 @@ def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagn
     )
     if finding.category == "module":
         return _explain_module(finding, situation)
+    if finding.category == "requirement" and (finding.rule, finding.subject) in ruled_out:
+        hint = "Installing it first did not help. Look around with `builder shell`."
+        return replace(finding, hint=hint)
     if finding.category not in SYSTEM_CATEGORIES:
         return finding
     for _, _, recipe in system_packages(finding.category, finding.subject, situation):

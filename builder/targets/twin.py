@@ -128,6 +128,8 @@ def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, A
         status, lines = run_tool(
             roots.engine, spec, ["sh", "-c", script, f"{GUEST_CODE}/{_DESCRIBE}"]
         )
+    if root.platform.start_files:  # Under -S, nothing hides that QEMU's CPU is a newer one.
+        lines = [line.replace("armv7l", root.platform.machine) for line in lines]
     described = [json.loads(line) for line in lines if line.startswith("{")]
     return [] if status else described
 

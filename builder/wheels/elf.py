@@ -19,7 +19,10 @@ _MACHINES = {
 _ARM_SOFT_FLOAT = 0x200
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyInitU_", b"PyModExport_")
 _LONGEST_SYMBOL = 1024
-_SHARED_PTR = re.compile(rb"St10shared_ptr|St8weak_ptr|_Lock_policyE")
+# Three classes of std::filesystem hold one, without saying so in their names.
+_SHARED_PTR = re.compile(
+    rb"St10shared_ptr|St8weak_ptr|_Lock_policyE|St10filesystem.*(directory_iterator|_error)"
+)
 _GLIBC_MARKERS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 

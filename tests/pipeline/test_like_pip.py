@@ -29,7 +29,9 @@ KEPT_OPEN.write("unflushed;")
 atexit.register(KEPT_OPEN.write, "at exit;")
 
 PID, FOLDER, REQUESTS = os.getpid(), tempfile.mkdtemp(), queue.Queue()
-threading.Thread(target=lambda: REQUESTS.get().set(), daemon=True).start()
+# With a function of this module, the thread would keep Python from ever closing KEPT_OPEN.
+ANSWERS = map(threading.Event.set, iter(REQUESTS.get, None))
+threading.Thread(target=list, args=[ANSWERS], daemon=True).start()
 
 def temporary_name(barrier, names):
     barrier.wait()

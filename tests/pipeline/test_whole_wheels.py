@@ -22,7 +22,13 @@ def test_only_python_modules_that_the_wheel_imports_are_missed(cli, publish, ind
 
 
 def test_a_library_that_only_the_published_wheel_uses(cli, publish, index, tmp_path):
-    theirs = {"_slow.cpython-311-x86_64-linux-gnu.so": "", "slow.libs/libopenblas-0a1b2c3d.so": ""}
+    blas, module = "libopenblas-0a1b2c3d.so", "_slow.cpython-311-arm-linux-gnueabihf.so"
+    build = f"""
+        run('gcc -shared _slow.c -I/usr/include/python3.11 -o {blas}')
+        files.update(compile_extension('_slow', '-L. -Wl,--no-as-needed -l:{blas}'))
+    """
+    publish("fast", build=build, files={"_slow.c": c_module("_slow")})
+    theirs = {module: cli.run("fast==1.0").member(module, text=False), f"slow.libs/{blas}": ""}
     index.add(make_wheel(tmp_path, "slow", "1.0", theirs, tag=PUBLISHED))
     publish("slow", make=extension_sdist)
     assert "openblas" in cli.run("slow==1.0").warnings["degraded"]
@@ -73,7 +79,7 @@ def test_a_forced_tag_is_replaced(cli, publish):
     ran = cli.run("forced==1.0")
     assert ran.wheel.name == "forced-1.0-py3-none-linux_armv7l.whl"
     assert [repair["kind"] for repair in ran.record["repairs"]] == ["tag"]
-    assert cli("verify", ran.record_file, "--no-repair").status == 0
+    assert cli("verify", ran.record_file, env={"BUILDER_NO_REPAIR": 1}).status == 0
 
 
 def test_an_x86_flag_is_named_with_no_retry(cli, publish):

@@ -60,7 +60,9 @@ def on_an_arm1176(tmp_path, warm_cache):
         with open_context(Settings(cache_dir=warm_cache), target) as ctx:
             root = ctx.preparer.runtime_root(["libstdc++6"], ignore)
             with ctx.preparer.roots.view(root, folder) as spec:
-                status, lines = run_tool(ctx.preparer.engine, spec, ["python3", "-Sc", LOAD])
+                # Process 1 cannot die of an illegal instruction, so a shell is that.
+                command = ["sh", "-c", 'python3 -Sc "$0"; exit $?', LOAD]
+                status, lines = run_tool(ctx.preparer.engine, spec, command, seconds=120)
         return status, "".join(lines[-1:])
 
     return load
