@@ -71,7 +71,7 @@ def test_a_target_needs_no_download_to_be_tried(doctor, tmp_path):
 def test_run_gives_the_advice_that_doctor_gives(doctor, machine, cli, tmp_path):
     env = machine(without=["bwrap"])
     can_build, checks = doctor("--offline", env=env)
-    ran = cli.run(tiny_sdist(tmp_path, "demo", "1.0"), env=env)
+    ran = cli.run(tiny_sdist(tmp_path, "demo", "1.0"), "--offline", env=env)
     assert (can_build, ran.status) == (False, 3)
     assert "sudo apt install bubblewrap" in checks["engine bwrap"]["hint"]
     assert ran.record["failure"]["hint"] == checks["engine bwrap"]["hint"]

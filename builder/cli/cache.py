@@ -17,6 +17,7 @@ _KINDS = {
     "debs": "unpacked Debian packages",
     "roots": "roots (beyond the packages)",
     "pythons": "Pythons from archives",
+    "host-programs": "programs that this machine lacks",
     "host-tools": "host-speed tools",
     "installed": "installed build requirements",
     "host-speed": "trials of host-speed tools",

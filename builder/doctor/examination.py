@@ -11,10 +11,12 @@ from builder.doctor import guest, machine, sources
 from builder.doctor.findings import Finding, Status, attempt
 from builder.errors import BuildFailure
 from builder.events import ignore
+from builder.index.fetcher import Fetcher
 from builder.pipeline.context import open_context
 from builder.sandbox.engines import AUTOMATIC, ENGINES
 from builder.sandbox.protocol import Engine
 from builder.settings import Settings
+from builder.targets import host_programs
 from builder.targets.definition import Target, load_target
 from builder.targets.locks import stored_lock
 
@@ -28,7 +30,6 @@ def examine(settings: Settings) -> Iterator[Finding]:
     settings = settings.replace(retries=min(settings.retries, 1))
     yield attempt("kernel", machine.kernel)
     if settings.engine != "none":
-        yield from _programs()
         # Docker needs none. If no engine works, that is reported as the failure.
         yield attempt("user namespaces", machine.user_namespaces, miss="warning")
     with ExitStack() as stack:
@@ -39,6 +40,8 @@ def examine(settings: Settings) -> Iterator[Finding]:
             return
         yield attempt("cache", partial(machine.file_system, cache))
         yield _space(cache)
+        if settings.engine != "none":
+            yield from _programs(settings, cache)
         if settings.offline:
             yield Finding("index", "skipped", "--offline is on")
         else:
@@ -47,7 +50,12 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _target(settings, target, cache)
 
 
-def _programs() -> Iterator[Finding]:
+def _programs(settings: Settings, cache: Cache) -> Iterator[Finding]:
+    try:
+        with Fetcher(settings, cache) as fetcher:
+            host_programs.provide(cache, fetcher, settings)
+    except BuildFailure as failure:
+        yield Finding("host programs", "failed", failure.message, failure.hint)
     packages = {"apt-get": "apt", "dpkg-deb": "dpkg"}
     for name, package in packages.items():
         yield attempt(name, partial(machine.program, name, package))

@@ -16,7 +16,8 @@ from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
 from builder.targets import mirrors
-from builder.targets.definition import AptSource
+from builder.targets.definition import DEBIAN_KEYRING, AptSource
+from builder.targets.host_programs import APT_HELPER, is_provided
 from builder.util.text import printable_lines, without_credentials
 
 ESSENTIAL = "?essential"
@@ -162,7 +163,7 @@ class Apt:
         with self._cache.scratch("contents") as state, (folder / "contents").open("wb") as output:
             self._update(state, configuration)
             files = [str(f) for name in indexes for f in sorted(state.glob(f"lists/{name}"))]
-            reader = ["/usr/lib/apt/apt-helper", "cat-file", *files]
+            reader = [shutil.which("apt-helper") or APT_HELPER, "cat-file", *files]
             search = ["grep", "-aE", pattern]
             with (
                 subprocess.Popen(reader if files else "true", stdout=subprocess.PIPE) as source,
@@ -177,7 +178,8 @@ class Apt:
                 raise BuildFailure(Cause.HOST, "One of the suite's indexes could not be unpacked.")
 
     def _line(self, source: AptSource, *, gone: bool) -> str:
-        if not os.path.isfile(source.keyring):
+        is_with_apt = source.keyring == DEBIAN_KEYRING and is_provided("apt-get")
+        if not (is_with_apt or os.path.isfile(source.keyring)):
             raise BuildFailure(
                 Cause.HOST,
                 f"The keyring {source.keyring} does not exist.",

@@ -90,33 +90,38 @@ def _with_archive(urls: Sequence[str]) -> Iterator[str]:
 def _extract(deb: Path, part: str, folder: Path) -> None:
     if not shutil.which("dpkg-deb"):
         raise missing_program("dpkg-deb", "dpkg")
-    symlinks = {}
-    make_folder(folder)
     with (
         subprocess.Popen(
             ["dpkg-deb", part, deb], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as reader,
         tarfile.open(fileobj=reader.stdout, mode="r|", bufsize=1 << 16) as archive,
     ):
-        for member in archive:
-            name = _relative(member.name)
-            if name.startswith(_UNREAD):
-                continue
-            path = folder / name
-            make_folder(path if member.isdir() else path.parent)
-            if member.issym():
-                symlinks[path] = member.linkname
-            elif member.islnk() and (original := folder / _relative(member.linkname)).is_file():
-                os.link(original, path)
-            elif member.isreg() and (content := archive.extractfile(member)):
-                with path.open("wb") as file:
-                    shutil.copyfileobj(content, file)
-                path.chmod(0o755 if member.mode & 0o100 else 0o644)
-                os.utime(path, (member.mtime, member.mtime))
+        extract_members(archive, folder)
         # tarfile takes a stream that breaks off between two members for a whole one.
         reader.communicate()
     if reader.returncode:
         raise tarfile.TarError(f"dpkg-deb ended with status {reader.returncode}")
+
+
+def extract_members(archive: tarfile.TarFile, folder: Path) -> None:
+    """Unpack one of a package's tar files, less its documentation."""
+    symlinks = {}
+    make_folder(folder)
+    for member in archive:
+        name = _relative(member.name)
+        if name.startswith(_UNREAD):
+            continue
+        path = folder / name
+        make_folder(path if member.isdir() else path.parent)
+        if member.issym():
+            symlinks[path] = member.linkname
+        elif member.islnk() and (original := folder / _relative(member.linkname)).is_file():
+            os.link(original, path)
+        elif member.isreg() and (content := archive.extractfile(member)):
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+            os.utime(path, (member.mtime, member.mtime))
     # Last, when every folder exists, so that nothing is ever written through one.
     for path, destination in symlinks.items():
         if not os.path.lexists(path):

@@ -12,13 +12,15 @@ from builder.platforms import Platform, Word
 from builder.records.recipe import PackageName
 from builder.util.userfiles import config_dir, convert, read_toml, shipped_dir
 
+DEBIAN_KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+
 
 class AptSource(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     suite: Annotated[str, Meta(pattern=r"^[\w./-]+\Z")]
     url: Annotated[str, Meta(pattern=r"^https?://\S+\Z")] | None = None
     """Absent for Debian's own mirror."""
     components: tuple[Word, ...] = ("main",)
-    keyring: str = "/usr/share/keyrings/debian-archive-keyring.gpg"
+    keyring: str = DEBIAN_KEYRING
 
 
 class Target(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):

@@ -17,7 +17,7 @@ from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.targets import python_archive
+from builder.targets import host_programs, python_archive
 from builder.targets.contents import Contents
 from builder.targets.debs import Debs
 from builder.targets.definition import Target, all_targets
@@ -43,6 +43,7 @@ class Preparer:
     """Makes one target's roots, from its lock or from a record's."""
 
     def __init__(self, cache: Cache, fetcher: Fetcher, settings: Settings, target: Target) -> None:
+        host_programs.provide(cache, fetcher, settings)
         self.debs = Debs(cache, fetcher, settings)
         self.locks = Locks(cache, settings, target)
         self.indexes = SuiteIndexes(cache, settings, target)

@@ -7,11 +7,14 @@ import socket
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.cache.store import Cache
 from builder.errors import BuildFailure, UsageError
 from builder.farm.config import FarmConfig
 from builder.farm.store import locate
+from builder.index.fetcher import Fetcher
 from builder.sandbox.engines import choose_engine
 from builder.settings import Settings
+from builder.targets import host_programs
 from builder.targets.definition import all_targets, load_target
 from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.util.text import format_size
@@ -66,6 +69,8 @@ def shortage(config: FarmConfig, settings: Settings) -> str:
 def _runnable_targets(settings: Settings) -> tuple[str, ...]:
     # The very object that is the default: nobody has named a target, not even that one.
     chosen = settings.target is not Settings().target
+    with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
+        host_programs.provide(cache, fetcher, settings)
     runnable, refusals = [], []
     for target in map(load_target, settings.target) if chosen else all_targets():
         try:
