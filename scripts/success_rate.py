@@ -27,6 +27,7 @@ def build(spec, flags):
     record = json.loads(ran.stdout)
     failure = record["failure"]
     notes = [repair["remedy"] for repair in record["repairs"] if repair["kept"]]
+    notes += [f"apt: {' '.join(record['apt_dependencies'])}"] * bool(record["apt_dependencies"])
     notes += [f"warning: {warning['kind']}" for warning in record["warnings"]]
     notes += [failure["message"]] if failure else []
     seconds = time.monotonic() - start

@@ -170,5 +170,5 @@ class Locks:
         lock = self.apt(created).lock([ESSENTIAL, *self._target.packages, *names])
         if not (older := self._target.platform.start_files):
             return lock
-        wanted = [each.name for each in lock if _HAS_START_FILES.fullmatch(each.name)]
-        return (*lock, *(p for p in self.apt(created, older).lock(wanted) if p.name in wanted))
+        wanted = [f"{p.name}-{older}-cross" for p in lock if _HAS_START_FILES.fullmatch(p.name)]
+        return (*lock, *(p for p in self.apt(created).lock(wanted) if p.name in wanted))

@@ -95,15 +95,16 @@ class Roots:
         def make(folder: Path) -> None:
             trees = self._debs.unpacked(lock, "Fetching the target's packages", emit)
             emit(Progress("Assembling the root"))
-            pairs, older = list(zip(lock, trees, strict=True)), self._platform.start_files
-            own = {package.name: tree for package, tree in pairs if package.architecture != older}
+            own = {package.name: tree for package, tree in zip(lock, trees, strict=True)}
+            older = self._platform.start_files
+            others = [own.pop(n) for n in list(own) if older and n.endswith(f"-{older}-cross")]
             configure.assemble(folder, own, self._platform)
             if self._python:
                 python_archive.install(self._python, folder, self._platform)
             configure.add_own_files(folder, self._platform)
             root = Root(folder, lock, self._platform, tools)
             self._index_libraries(root)
-            if others := [tree for package, tree in pairs if package.architecture == older]:
+            if others:
                 self._replace_start_files(root, others)
             self._compile_standard_library(root)
 

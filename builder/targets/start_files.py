@@ -32,7 +32,7 @@ def gather(packages: Sequence[Path], root: Path, triplet: str, output: Path) -> 
     found = [
         file
         for tree in packages
-        for place in ("usr/lib/*", "usr/lib/gcc/*/*")
+        for place in ("usr/*/lib", "usr/lib/gcc-cross/*/*")
         for pattern in _FILES
         for file in tree.glob(f"data/{place}/{pattern}")
     ]
