@@ -6,7 +6,7 @@ from contextlib import suppress
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from builder.errors import BuildFailure
+from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Warned
 from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
 from builder.index.pins import pinned_version
@@ -31,6 +31,7 @@ def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelho
         assembly = Assembly(ctx, observer, emit)
         house = assembly.house
         assembly.gather(request)
+        _refuse_newer_code(house)
         if not house.failed:
             assembly.complete_for_other_kernels(request)
             assembly.warn_of_unmet(request)
@@ -45,6 +46,17 @@ def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelho
             f"{house.folder} also holds {', '.join(rivals)}. Remove them, or install from the lock."
         )
     return house
+
+
+def _refuse_newer_code(house: Wheelhouse) -> None:
+    """Fail if a wheel has earned only a newer machine's name, so that pip would refuse it."""
+    for wheel in filter(None, (member.wheel for member in house.members)):
+        if parse_wheel_filename(wheel.filename)[3].isdisjoint(house.target.platform.tag_ranks()):
+            raise BuildFailure(
+                Cause.BAD_WHEEL,
+                f"{wheel.filename} does not install on {house.target.name}.",
+                hint="Its warning says why. Mend that with a recipe, or choose another release.",
+            )
 
 
 class Assembly:

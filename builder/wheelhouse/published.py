@@ -85,7 +85,8 @@ class PublishedWheelCheck:
             if failure.cause is not Cause.BAD_WHEEL:
                 raise
             return Report(unfit=failure.message)
-        needs_trial = inspection.import_loads_newer_code
+        # A root that needs older start files runs on a newer CPU, where a trial proves nothing.
+        needs_trial = inspection.import_loads_newer_code and not platform.start_files
         if reason := unfit_reason(inspection, platform, runs=needs_trial):
             return Report(unfit=reason)
         packages = self._packages_with(inspection.external_libraries)

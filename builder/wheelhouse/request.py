@@ -111,6 +111,11 @@ def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Setting
     targets: dict[str, tuple[str, Target]] = {}
     for name in settings.target:
         target = load_target(name)
+        if settings.with_debs and target.platform.start_files:
+            raise UsageError(
+                f"--with-debs is not for {target.name}: Debian's packages need ARMv7.",
+                hint="Install the `apt install` line from the board's own archive.",
+            )
         if targets.setdefault(target.name, (name, target))[1] != target:
             raise UsageError(f"Two targets are named {target.name}.", hint="Rename one file.")
     if not targets:

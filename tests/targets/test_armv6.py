@@ -93,6 +93,8 @@ def test_newer_code_does_not_get_the_name(cli, publish, flags):
     ran = cli.run("small==1.0", *SIX)
     assert [wheel.name for wheel in ran.folder.glob("*.whl")] == [ran.wheel.name]
     assert (ran.wheel.stem[-6:], "cpu" in ran.warnings) == ("armv7l", True)
+    assert cli.run("small==1.0", "--deps", *SIX).status == 1
+    assert not (ran.folder / "pylock.toml").exists()
 
 
 def test_a_shared_ptr_that_crosses_into_libstdcxx_is_a_warning(cli, publish):
@@ -109,3 +111,15 @@ def test_rust_is_refused(cli, publish):
     cli.write_config("recipes/rusty.toml", "rust = true")
     ran = cli.run("rusty==1.0", *SIX)
     assert (ran.status, "Rust cannot be built for bookworm-armv6l" in ran.stderr) == (1, True)
+
+
+def test_a_published_wheel_with_newer_code_is_passed_over(cli, publish, index):
+    publish("small", make=extension_sdist)
+    newer = cli.run("small==1.0").wheel
+    index.add(newer.rename(cli.folder / newer.name.replace("armv7l", "armv6l")))
+    assert cli.run("small==1.0", "--deps", *SIX).record["status"] == "built"
+
+
+def test_debians_packages_are_not_shipped_to_such_a_board(cli):
+    ran = cli("run", "small", "--with-debs", *SIX)
+    assert (ran.status, "need ARMv7" in ran.stderr) == (2, True)
