@@ -14,6 +14,7 @@ _LOADS = re.compile(
 )
 _SONAME = re.compile(r"""["'/](lib[\w+.-]+?\.so(?:\.\d+)*)(\.[{%]|\.["'])?""")
 _ALWAYS_THERE = re.compile(r"(lib)?(c|m|dl|rt|util|pthread|objc|python[\d.]*)(\.so[.\d]*)?")
+_MOST_VARIABLES = 10
 _LARGEST_SOURCE = 2 * 10**6
 
 
@@ -61,6 +62,7 @@ def loaded_libraries(wheel: WheelArchive) -> Loaded:
         if not ("ctypes" in text or "dlopen" in text) or not (calls := _LOADS.findall(text)):
             continue
         unnamed |= "" in calls
+        calls += _searched_by_variable(text)
         plain = (name for name in calls if re.fullmatch(r"[\w+.-]+", name) and ".so" not in name)
         stems.update(name.removeprefix("lib") for name in plain)
         for soname, computed in _SONAME.findall(text):
@@ -72,6 +74,14 @@ def loaded_libraries(wheel: WheelArchive) -> Loaded:
         frozenset(name for name in files if not _ALWAYS_THERE.fullmatch(name)),
         unnamed,
     )
+
+
+def _searched_by_variable(text: str) -> Iterator[str]:
+    """Yield the strings that are assigned to, or looped over by, what find_library is given."""
+    for variable in sorted(set(re.findall(r"find_library\((\w+)\)", text)))[:_MOST_VARIABLES]:
+        given = rf"\b{variable} (?:in [(\[]([^)\]]{{0,999}})|= (.{{0,99}}))"
+        for values in re.findall(given, text):
+            yield from re.findall(r"""["']([\w+-]+)["']""", "".join(values))
 
 
 def _sources(wheel: WheelArchive) -> Iterator[tuple[str, str]]:

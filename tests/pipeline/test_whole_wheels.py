@@ -39,6 +39,7 @@ def test_a_library_that_only_the_published_wheel_uses(cli, publish, index, tmp_p
     [
         "import ctypes; ctypes.CDLL('libsodium.so.23')",
         "from ctypes.util import find_library; find_library('sodium')",
+        "import ctypes.util\nfor name in ('sodium', 'a.dll'): ctypes.util.find_library(name)",
     ],
 )
 def test_a_library_that_is_opened_as_the_code_runs(cli, publish, code):
