@@ -21,13 +21,12 @@ def named_for_its_code(wheel: Wheel, machine: str, *, fits_armv6: bool) -> Wheel
 
 
 def with_own_platform(filename: str, platform: Platform) -> str | None:
-    """Return a name that fits, for a wheel that claims a manylinux which its machine never had."""
+    """Return a name that fits, for a wheel whose build has forced a manylinux tag that does not."""
 
     def fits(name: str) -> bool:
         return not parse_wheel_filename(name)[3].isdisjoint(platform.tag_ranks())
 
-    machine = re.escape(platform.machine)
-    own = re.sub(rf"-manylinux\w*_{machine}\.whl$", f"-linux_{platform.machine}.whl", filename)
+    own = re.sub(r"-manylinux[\w.]*\.whl$", f"-linux_{platform.machine}.whl", filename)
     return own if fits(own) and not fits(filename) else None
 
 

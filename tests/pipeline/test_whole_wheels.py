@@ -75,8 +75,9 @@ def test_debians_build_depends_are_asked(cli, publish):
     assert (repair["recipe"]["apt"], "python3-yaml" in repair["remedy"]) == (["libyaml-dev"], True)
 
 
-def test_a_forced_tag_is_replaced(cli, publish):
-    publish("forced", build="tag = 'py3-none-manylinux1_armv7l'")
+@pytest.mark.parametrize("platform", ["manylinux1_armv7l", "manylinux_2_31_x86_64"])
+def test_a_forced_tag_is_replaced(cli, publish, platform):
+    publish("forced", build=f"tag = 'py3-none-{platform}'")
     ran = cli.run("forced==1.0")
     assert ran.wheel.name == "forced-1.0-py3-none-linux_armv7l.whl"
     assert [repair["kind"] for repair in ran.record["repairs"]] == ["tag"]
