@@ -49,6 +49,8 @@ class BuildPlan:
     def tools(self) -> HostSpeed:
         """The host-speed tools. Only the twin can hide the plain ones, so they go when it does."""
         speed = self.system.speed
+        if self.recipe.emulated_assembler:
+            speed = speed.without_assembler(self.system.root.platform.triplet)
         return speed if self.twin else speed.without(HOST_TOOL_TABLE)
 
     @property

@@ -32,6 +32,12 @@ _FIXES = {
     Variation.CLOCK: (Recipe(fixed_clock=True), "the clock stopped at SOURCE_DATE_EPOCH"),
     Variation.JOB_COUNT: (Recipe(jobs=1), "one job"),
 }
+_WITHOUT_THE_ASSEMBLER = Repair(
+    kind="reproducibility",
+    problem="A host-speed tool gives other bytes than the emulated one.",
+    remedy="the emulated assembler",
+    recipe=Recipe(emulated_assembler=True),
+)
 
 
 @dataclass(frozen=True)
@@ -153,8 +159,10 @@ class SecondBuild:
 
     def _propose(self, attempt: Attempt) -> Repair | None:
         verdict = attempt.reproducibility
-        if not verdict or verdict.reproduced or _EMULATION in verdict.causes:
+        if not verdict or verdict.reproduced:
             return None
+        if _EMULATION in verdict.causes:
+            return _WITHOUT_THE_ASSEMBLER if any(".so" in m for m in verdict.members) else None
         # A number in a binary shows no pattern, so a quick build gets both fixes on trial.
         is_explained = verdict.causes and all(cause in _FIXES for cause in verdict.causes)
         suspects = verdict.causes if is_explained or not _is_quick(attempt) else _FIXES

@@ -48,6 +48,8 @@ class Recipe(
     downloads: tuple[Download, ...] = ()
     fixed_clock: bool | None = None
     """Whether the build's Python and `date` always tell the time as SOURCE_DATE_EPOCH."""
+    emulated_assembler: bool | None = None
+    """Whether to do without the host's assembler, whose debug line tables can differ."""
     subdirectory: Annotated[str, Meta(pattern=r"^[^\x00/][^\x00]*\Z")] | None = None
     """Where the project is, in a source that holds more."""
     manylinux: bool | None = None

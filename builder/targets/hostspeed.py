@@ -34,7 +34,12 @@ class HostSpeed:
     """Why some tools stay emulated."""
 
     def without(self, tools: Sequence[HostTool]) -> "HostSpeed":
-        names, places = {t.name for t in tools}, {f"/usr/{t.program}" for t in tools}
+        return self._without({t.name for t in tools}, {f"/usr/{t.program}" for t in tools})
+
+    def without_assembler(self, triplet: str) -> "HostSpeed":
+        return self._without({"as"}, {f"/usr/bin/{triplet}-as"})
+
+    def _without(self, names: set[str], places: set[str]) -> "HostSpeed":
         mounts = tuple(mount for mount in self.mounts if mount.destination not in places)
         return HostSpeed(
             tuple(name for name in self.tools if name not in names), mounts, self.caveat
