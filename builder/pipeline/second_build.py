@@ -99,7 +99,7 @@ class SecondBuild:
             return replace(first, reproducibility=verdict)
         if second.wheel:
             members, causes = self._explain(first, second, started)
-            if emulate and not {*causes} <= _FIXES.keys():
+            if emulate:  # The bytes of a binary can look like a date or a count by chance.
                 third, _ = self._build_again(first, emulate=False)
                 if third.wheel and third.wheel.sha256 == first.wheel.sha256:
                     causes = (_EMULATION,)

@@ -80,7 +80,7 @@ def test_a_line_table_that_the_hosts_assembler_encodes_otherwise_is_repaired(cli
     build = "run('gcc -shared lines.s -o l.so'); files['lines.so'] = open('l.so', 'rb').read()"
     publish("lines", build=build, files={"lines.s": LINE_TABLE})
     ran = cli.run("lines==1.0", "--verify", "--strict")
-    assert ran.record["recipe"]["emulated-assembler"]
+    assert ran.record["recipe"]["emulated_assembler"]
     assert {"as", "cc1"} & {*ran.record["host_speed_tools"]} == {"cc1"}
     assert cli("verify", ran.record_file, "--emulate-all").status == 0
 

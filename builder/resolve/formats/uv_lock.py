@@ -109,7 +109,7 @@ class _Lock(_Table, frozen=True):
 def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
     if data.get("version") != _VERSION or "distribution" in data:
         raise UsageError(
-            f"{path} is a uv.lock of version {data.get('version', 'none')!s:.20},"
+            f"{path} is a uv.lock of version {data.get('version')!r:.20},"
             f" and only version {_VERSION} is known.",
             hint="Name the file that `uv export -o pylock.toml` writes.",
         )
