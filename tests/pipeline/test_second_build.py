@@ -77,7 +77,10 @@ LINE_TABLE = """
 
 @pytest.mark.skipif(os.uname().machine != "x86_64", reason="other hosts have other tools")
 def test_a_line_table_that_the_hosts_assembler_encodes_otherwise_is_repaired(cli, publish):
-    build = "run('gcc -shared lines.s -o l.so'); files['lines.so'] = open('l.so', 'rb').read()"
+    build = """
+        run('as lines.s -o l.o && gcc -shared l.o -o l.so')
+        files['lines.so'] = open('l.so', 'rb').read()
+    """
     publish("lines", build=build, files={"lines.s": LINE_TABLE})
     ran = cli.run("lines==1.0", "--verify", "--strict")
     assert ran.record["recipe"]["emulated_assembler"]
