@@ -11,7 +11,8 @@ from builder.farm.schema import State, builds, files, jobs, projects, releases, 
 
 IS_LISTED = files.c.withdrawn.is_(None) & releases.c.removed.is_(None)
 # Not plain IS NULL, for which SQLite would choose the index of a column that is nearly all null.
-IS_BUILD_ATTEMPT = sa.func.coalesce(builds.c.original_id, 0) == 0
+# PostgreSQL takes an expression with `=` to be nearly never true, and one with `!=` nearly always.
+IS_BUILD_ATTEMPT = sa.case((builds.c.original_id.is_(None), 1), else_=0) != 0
 # Without the requirements, which are long, and which few callers want.
 _FILE_COLUMNS = [c for c in files.c if c.name not in ("requires_dist", "pip_dependencies")]
 _FILES = sa.select(*_FILE_COLUMNS, *releases.c["project", "version", "yanked", "removed"]).join(

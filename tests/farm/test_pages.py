@@ -211,9 +211,9 @@ def test_from_a_count_to_the_failing_line_of_a_long_log(page):
     expect(page.locator(":target code")).to_have_text("a.c:1: error: no route")
     expect(page.locator(":target")).to_be_in_viewport()
 
-    page.locator("#L1500 a").click()
+    page.locator("#L500 a").click()
     page.reload()
-    expect(page.locator(":target code")).to_have_text(f"line 1500 {MARKUP}")
+    expect(page.locator(":target code")).to_have_text(f"line 500 {MARKUP}")
     expect(page.locator(":target")).to_be_in_viewport()
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from builder.records.model import Failure
 from builder.util.text import printable
 
-WINDOW = 2000
+WINDOW = 1000
 
 _LONGEST_LINE = 4000
 _COMPARED = 200

@@ -80,7 +80,7 @@ def _queue(site: Site, request: Request) -> Response:
     paging = Paging.of(request)
     with site.database.read() as connection:
         targets = list(catalogue.target_serials(connection))
-        apps = Paging.of(request, "applications").read(connection, applications.listing_query())
+        apps = Paging.of(request, "applications", 20).read(connection, applications.listing_query())
         values = {
             "applications": apps._replace(rows=applications.progress(connection, apps.rows)),
             "workers": status.workers(connection),
