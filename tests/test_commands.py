@@ -61,7 +61,7 @@ def test_help_imports_no_stage():
     [
         ("ver", ["verify"]),
         ("cache prune --old", ["--older-than"]),
-        ("run --target trixie-", ["trixie-aarch64", "trixie-armv7l"]),
+        ("run --target trixie-", ["trixie-aarch64", "trixie-armv6l", "trixie-armv7l"]),
         ("targets prepare bullseye-ar", ["bullseye-armv7l"]),
         ("verify wheel", ["files"]),
         ("run --wheel-dir out", ["files"]),

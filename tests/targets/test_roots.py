@@ -28,7 +28,8 @@ def test_the_shipped_targets():
     assert found == {
         (f"{suite}-{machine}", machine, python)
         for suite, python in (("bullseye", "3.9"), ("bookworm", "3.11"), ("trixie", "3.13"))
-        for machine in ("armv7l", "aarch64")
+        for machine in ("armv6l", "armv7l", "aarch64")
+        if (suite, machine) != ("bullseye", "armv6l")
     }
 
 
