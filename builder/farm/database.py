@@ -44,8 +44,8 @@ class Database:
             pool_pre_ping=not self.is_sqlite,
             json_deserializer=msgspec.json.decode,
         )
-        if self.is_sqlite:
-            sa.event.listen(self.engine, "connect", _enforce_foreign_keys)
+        on_connect = _enforce_foreign_keys if self.is_sqlite else _plan_for_short_queries
+        sa.event.listen(self.engine, "connect", on_connect)
 
     @classmethod
     def open(cls, config: FarmConfig) -> "Database":
@@ -160,6 +160,12 @@ def _url(config: FarmConfig) -> sa.URL:
         "The `database` setting is not the address of a PostgreSQL or SQLite database.",
         hint="Write it as postgresql://USER:PASSWORD@HOST/NAME, or leave it out for SQLite.",
     )
+
+
+def _plan_for_short_queries(connection: Any, _: object) -> None:
+    # Starting a parallel worker, or the compiler, takes longer than a page's queries do.
+    connection.execute("SET max_parallel_workers_per_gather = 0; SET jit = off")
+    connection.commit()
 
 
 def _enforce_foreign_keys(connection: Any, _: object) -> None:
