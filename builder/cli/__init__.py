@@ -1,5 +1,7 @@
 """The `builder` command. Each subcommand is the `command` of the module with its name."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -58,6 +60,9 @@ def cli() -> None:
 
 
 def main() -> None:
+    # Searching imported modules for cycles, as they load and at exit, is 5% of a small build.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
     # As for Ctrl-C: unwind, so that sandboxes end and temporary files go.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     if isinstance(sys.stdout, io.TextIOWrapper):

@@ -89,8 +89,10 @@ def _load(
         folder = make_folder(scratch / "wheel")
         with runtime.open_sandbox([Mount(folder, BUILD)], ctx.cancel) as sandbox:
             unpack(wheel, folder)
-            argv = [root.python.path, "-S", f"{GUEST_CODE}/load.py", *extensions]
-            sandbox.run(Command(argv, BUILD), collect)
+            argv = [f"{GUEST_CODE}/load.py", *extensions]
+            if sandbox.run(Command(argv, BUILD, in_agent=True), collect):
+                message = "The extensions were not all test-loaded: the test ended early."
+                warnings.append(BuildWarning("load", message))
     return warnings
 
 

@@ -29,7 +29,6 @@ from builder.util.files import open_untrusted
 from builder.util.trees import make_folder, put_file
 from builder.wheels.archive import WheelArchive, check_tags, open_wheel
 from builder.wheels.inspection import inspect
-from builder.wheels.pages import for_larger_pages
 from builder.wheels.rewrite import rewrite
 
 _TOOLS = (
@@ -138,6 +137,8 @@ def _run_auditwheel(
 
 def _realigned(archive: WheelArchive, names: Sequence[str], page: int) -> dict[str, bytes]:
     """Lay out anew the libraries that Debian linked for smaller pages."""
+    from builder.wheels.pages import for_larger_pages  # pyelftools is slow to import
+
     replaced = {}
     for name in names:
         with archive.open(name) as file:

@@ -15,6 +15,7 @@ from builder.util.text import format_size
 
 _DEFAULT_SECONDS = 6 * 3600
 _LOG_LINE_OVERHEAD = 27
+_LEAST_DISK_PAUSE = 0.5
 
 
 def limits_for(
@@ -40,7 +41,8 @@ class Watch:
         self._folders = folders
         self._seconds = 0.0
         self._output = 0
-        self._next_process_check = self._next_disk_check = 0.0
+        self._next_process_check = 0.0
+        self._next_disk_check = time.monotonic() + _LEAST_DISK_PAUSE
 
     def count_output(self, chunk: bytes) -> None:
         # Timestamps count too, or a flood of empty lines would make a log many times the limit.
@@ -59,7 +61,7 @@ class Watch:
             self._next_process_check = start + min(1, max(0.1, _pause_after(start)))
         if (start := time.monotonic()) >= self._next_disk_check:
             self.check_disk()
-            self._next_disk_check = start + max(0.5, _pause_after(start))
+            self._next_disk_check = start + max(_LEAST_DISK_PAUSE, _pause_after(start))
 
     def check_disk(self) -> None:
         if sum(map(disk_usage, self._folders)) > self._limits.disk:

@@ -86,3 +86,12 @@ def test_a_member_that_pip_has_no_place_for(cli, publish):
     publish("astray", build="files['astray-1.0.data/bin/x'] = ''")
     ran = cli.run("astray==1.0")
     assert (ran.cause, "pip refuses 'astray-1.0.data/bin/x'" in ran.stderr) == ("bad-wheel", True)
+
+
+@pytest.mark.parametrize(
+    ("victim", "words"), [("getpid()", "crashed while loading"), ("getppid()", "ended early")]
+)
+def test_an_extension_that_ends_a_process_as_it_loads_is_a_warning(cli, publish, victim, words):
+    code = f"__attribute__((constructor)) static void end(void) {{ kill({victim}, SIGKILL); }}"
+    publish("fatal", make=extension_sdist, includes=f"#include <signal.h>\n{code}")
+    assert words in cli.run("fatal==1.0").warnings["load"]
