@@ -6,17 +6,20 @@ from contextlib import suppress
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
 
-from builder.errors import BuildFailure, Cause
+from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Warned
 from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
 from builder.index.pins import pinned_version
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, writing_output
 from builder.recipes.files import recipe_for
+from builder.records.folder import WheelFolder
 from builder.records.model import BuildWarning, Wheel
+from builder.records.storage import read_record
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
 from builder.util.files import atomic_copy
+from builder.util.text import listed
 from builder.wheelhouse.builds import Build, Builds, record_failure
 from builder.wheelhouse.imports import check_imports
 from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
@@ -41,11 +44,21 @@ def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelho
         except BuildFailure as failure:
             message = f"The wheels were not test-imported. {failure.message}"
             assembly.warn(None, BuildWarning("import", message))
+    _note_leftovers(house, observer)
+    return house
+
+
+def _note_leftovers(house: Wheelhouse, observer: Observer) -> None:
+    """Name the wheels of earlier runs that will be in the way. They are not ours to remove."""
     if rivals := sorted(_rivals(house)):
         observer.note(
             f"{house.folder} also holds {', '.join(rivals)}. Remove them, or install from the lock."
         )
-    return house
+    if not house.failed and (unlisted := sorted(_unlisted(house))):
+        observer.note(
+            f"Neither the new lock nor a record lists {listed(unlisted)}. "
+            f"`builder verify` fails until they are removed from {house.folder}."
+        )
 
 
 def _refuse_newer_code(house: Wheelhouse) -> None:
@@ -191,3 +204,14 @@ def _rivals(house: Wheelhouse) -> Iterator[str]:
         ours = wheels.get(name)
         if ours and path.name not in (ours.filename, *ours.aliases) and tags & fitting.keys():
             yield path.name
+
+
+def _unlisted(house: Wheelhouse) -> set[str]:
+    """Name the wheels in the folder that are no member's and have no record."""
+    folder = WheelFolder(house.folder)
+    wheels = [member.wheel for member in house.members]
+    for path in folder.record_files:
+        with suppress(UsageError):
+            wheels.append(read_record(path).wheel)
+    known = {name for wheel in wheels if wheel for name in (wheel.filename, *wheel.aliases)}
+    return {path.name for path in folder.wheels} - known

@@ -152,6 +152,16 @@ def test_no_binary_and_prefer_binary(cli, shelf):
     assert "also holds lib-1-py3-none-any.whl" in ran.stderr
 
 
+def test_wheels_that_only_an_earlier_lock_listed_are_named(cli, shelf):
+    shelf.wheel("first", "1", requires=["built"])
+    shelf.sdist("built", "1")
+    shelf.wheel("second", "1")
+    assert "builder verify" not in cli.run("first", "--deps").stderr
+    assert "a record lists first-1-py3-none-any.whl. " in cli.run("second", "--deps").stderr
+    (cli.folder / "wheelhouse/first-1-py3-none-any.whl").unlink()
+    assert cli("verify", "--no-rebuild", "wheelhouse").status == 0
+
+
 def test_hashes_hold_for_the_whole_tree(cli, shelf):
     app = shelf.wheel("app", "1", requires=["unlisted", "swapped"])
     shelf.wheel("unlisted", "1")
