@@ -217,7 +217,7 @@ class BuildEnvironment:
             folder,
             mounts=mounts,
             environment={
-                **dict.fromkeys(JOB_VARIABLES, str(self.jobs)),
+                **dict.fromkeys((*JOB_VARIABLES, *recipe.job_variables), str(self.jobs)),
                 "PKG_CONFIG_LOG": _PROBE_LOG,
                 **self.variables,
             },

@@ -54,6 +54,8 @@ class Recipe(
     """Where the project is, in a source that holds more."""
     manylinux: bool | None = None
     """Whether auditwheel is to put the wheel's libraries inside it."""
+    job_variables: tuple[Variable, ...] = ()
+    """Variables of the package's own that are to hold the job count, which is not an input."""
     jobs: Annotated[int, Meta(ge=1)] | None = None
     timeout: Annotated[float, Meta(gt=0)] | None = None
     memory: Annotated[int, Meta(gt=0)] | None = None

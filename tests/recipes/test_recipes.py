@@ -51,6 +51,14 @@ def test_all_that_a_recipe_can_do(cli, publish, index):
     assert cli("verify", ran.record_file).status == 0
 
 
+def test_a_job_variable_holds_the_job_count_and_is_no_input(cli, publish):
+    publish("own", build="print('jobs:', os.environ['OWN_JOBS'])")
+    cli.write_config("recipes/own.toml", 'job-variables = ["OWN_JOBS"]')
+    runs = {jobs: cli.run("own==1.0", "--rebuild", "-v", "-j", jobs) for jobs in (1, 3)}
+    assert all(f"jobs: {jobs}" in ran.stderr for jobs, ran in runs.items())
+    assert runs[1].record["inputs_digest"] == runs[3].record["inputs_digest"]
+
+
 def test_a_patch_that_does_not_apply_is_named(cli, publish):
     cli.write_config("recipes/bad.patch", "--- a/absent\n+++ b/absent\n@@ -1 +1 @@\n-a\n+b\n")
     cli.write_config("recipes/dish.toml", 'patches = ["bad.patch"]')
