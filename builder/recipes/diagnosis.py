@@ -16,6 +16,7 @@ _HOST = re.compile(r"host='([\w.-]+)', port=(\d+)\): Max retries exceeded with u
 _FETCHING = re.compile(r"(?i)could not open|download|fetch|clon|unable to access|url|curl|wget")
 _ADVICE = re.compile(r"(?i)\bsee\b|details|documentation|more info|guide|deprecat|report")
 _LAST_WORDS = re.compile(r"(?i)^[\w.]*(error|exception)\b|\berror\b[: ]")
+_CMAKE_ERROR = re.compile(r"^CMake Error (?:at|in) .*:\n((?:  .+\n?){1,5})", re.MULTILINE)
 _BYTES = re.compile(r"""(?:^|\s)b['"]""")
 _QUOTED_SOURCE = re.compile(r" +\d+ \| ")
 _WIDEST_LINE = 500
@@ -136,10 +137,13 @@ def _unrecognised(lines: Sequence[str]) -> Diagnosis:
     if not written:
         return Diagnosis(Cause.BUILD_ERROR, "The package's build failed, saying nothing.", hint)
     at = (errors or written)[-1]
-    message = f"The package's build failed: {lines[at].strip():.200}"
-    return Diagnosis(
-        Cause.BUILD_ERROR, message, hint, _around(lines, at, 7), category="unrecognised"
-    )
+    reason, shown = lines[at], _around(lines, at, 7)
+    # A wrapper's traceback says only that CMake failed. CMake's first error says why.
+    if "cmake" in reason.lower() and (error := _CMAKE_ERROR.search("\n".join(lines))):
+        reason = " ".join(error[1].split())
+        shown = _around(lines, error.string.count("\n", 0, error.start()), 0)
+    message = f"The package's build failed: {reason.strip():.200}"
+    return Diagnosis(Cause.BUILD_ERROR, message, hint, shown, category="unrecognised")
 
 
 def _around(lines: Sequence[str], at: int, before: int = 2) -> tuple[str, ...]:

@@ -39,6 +39,19 @@ def test_unknown_output_gives_its_last_error():
     )
 
 
+def test_cmakes_own_error_outranks_the_traceback_of_what_ran_it():
+    cmake = [
+        "CMake Error at CMakeLists.txt:4 (message):",
+        "  Only 64-bit systems",
+        "  will do.",
+        "",
+    ]
+    found = diagnose([*cmake, "Traceback:", "CalledProcessError: Command 'cmake' returned 1."])
+    assert found.message == "The package's build failed: Only 64-bit systems will do."
+    assert found.lines == tuple(cmake[:3])
+    assert diagnose([*cmake, "KeyError: 'x'"]).message.endswith("KeyError: 'x'")
+
+
 @pytest.mark.parametrize(
     "survived",
     [
