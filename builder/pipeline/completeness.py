@@ -26,6 +26,7 @@ _STANDS_FOR = {
     "cblas": "openblas",
     "lapack": "openblas",
     "mariadb": "mysqlclient",
+    "raqm": "harfbuzz",  # A published wheel has this thin layer compiled in.
 }
 
 

@@ -23,17 +23,25 @@ def test_only_python_modules_that_the_wheel_imports_are_missed(cli, publish, ind
     assert cli.run("part==1.0").warnings["missing-modules"].endswith(": part.needed.")
 
 
-def test_a_library_that_only_the_published_wheel_uses(cli, publish, index, tmp_path):
-    blas, module = "libopenblas-0a1b2c3d.so", "_slow.cpython-311-arm-linux-gnueabihf.so"
-    build = f"""
-        run('gcc -shared _slow.c -I/usr/include/python3.11 -o {blas}')
-        files.update(compile_extension('_slow', '-L. -Wl,--no-as-needed -l:{blas}'))
-    """
-    publish("fast", build=build, files={"_slow.c": c_module("_slow")})
-    theirs = {module: cli.run("fast==1.0").member(module, text=False), f"slow.libs/{blas}": ""}
-    index.add(make_wheel(tmp_path, "slow", "1.0", theirs, tag=PUBLISHED))
-    publish("slow", make=extension_sdist)
-    assert "openblas" in cli.run("slow==1.0").warnings["degraded"]
+@pytest.mark.parametrize(
+    ("theirs", "ours", "missed"),
+    [("openblas", "m", "openblas"), ("openblas", "lapack", ""), ("harfbuzz", "raqm", "")],
+)
+def test_a_library_of_the_published_wheel(cli, publish, index, tmp_path, theirs, ours, missed):
+    def linking_to(name, library):
+        build = f"""
+            run('gcc -shared _slow.c -I/usr/include/python3.11 -o {library}')
+            files.update(compile_extension('_slow', '-L. -Wl,--no-as-needed -l:{library}'))
+        """
+        publish(name, build=build, files={"_slow.c": c_module("_slow")})
+        return cli.run(f"{name}==1.0", "--no-repair")
+
+    carried, module = f"lib{theirs}-0a1b2c3d.so", "_slow.cpython-311-arm-linux-gnueabihf.so"
+    binary = linking_to("fast", carried).member(module, text=False)
+    files = {module: binary, f"slow.libs/{carried}": ""}
+    index.add(make_wheel(tmp_path, "slow", "1.0", files, tag=PUBLISHED))
+    warning = linking_to("slow", f"lib{ours}.so.9").warnings.get("degraded", "")
+    assert warning.rpartition(": ")[2].rstrip(".") == missed
 
 
 @pytest.mark.parametrize(
