@@ -133,4 +133,4 @@ def test_a_recipe_for_a_target_holds_for_its_other_pythons():
         return recipe_for(Settings(), "numpy", Version("2.2"), target).config_settings
 
     assert settings_for("trixie-armv6l-cp314t") == settings_for("trixie-armv6l") != {}
-    assert settings_for("trixie-armv7l-cp314t") == {}
+    assert settings_for("trixie-aarch64-cp314t") == {}
