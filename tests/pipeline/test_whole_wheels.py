@@ -34,7 +34,7 @@ def test_a_library_of_the_published_wheel(cli, publish, index, tmp_path, theirs,
             files.update(compile_extension('_slow', '-L. -Wl,--no-as-needed -l:{library}'))
         """
         publish(name, build=build, files={"_slow.c": c_module("_slow")})
-        return cli.run(f"{name}==1.0", "--no-repair")
+        return cli.run(f"{name}==1.0")
 
     carried, module = f"lib{theirs}-0a1b2c3d.so", "_slow.cpython-311-arm-linux-gnueabihf.so"
     binary = linking_to("fast", carried).member(module, text=False)
