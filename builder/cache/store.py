@@ -218,7 +218,7 @@ def _fingerprint(tree: Path) -> str:
 
 
 def _statuses(folder: str) -> list[tuple[str, os.stat_result]]:
-    """List a folder through its descriptor, which takes half the time that full paths do."""
+    """List a folder through its descriptor. `walk` uses full paths, which is slower on a root."""
     try:
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError:
