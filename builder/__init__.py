@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from builder.version import __version__
 
 if TYPE_CHECKING:
+    from builder.api import Result, build, verify
     from builder.errors import BuilderError, Cause
-    from builder.pipeline.build import Result, build, verify
     from builder.records.model import Record
     from builder.settings import Settings
 
@@ -26,10 +26,10 @@ _HOMES = {
     "BuilderError": "errors",
     "Cause": "errors",
     "Record": "records.model",
-    "Result": "pipeline.build",
+    "Result": "api",
     "Settings": "settings",
-    "build": "pipeline.build",
-    "verify": "pipeline.build",
+    "build": "api",
+    "verify": "api",
 }
 
 

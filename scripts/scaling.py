@@ -34,7 +34,7 @@ from builder.piplog.reader import read_log
 from builder.resolve.resolver import resolve
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
-from builder.wheelhouse.request import read_requests
+from builder.tree.request import read_requests
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import inspect
 from builder.wheels.rewrite import rewrite

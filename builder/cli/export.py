@@ -5,7 +5,7 @@ import click
 from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say
-from builder.pipeline.export import export
+from builder.reproduce.export import export
 from builder.settings import Settings
 from builder.util.text import format_size
 

@@ -159,7 +159,7 @@ def with_settings(flags: _Flags, *, of_projects: bool = False) -> Decorator:
             project = _project_of(arguments["files"]) if of_projects else None
             settings = Settings.load(given, config, project)
             if settings.python and "target" in flags:
-                from builder.pipeline.other_python import with_python
+                from builder.targets.pythons.choice import with_python
 
                 settings = with_python(settings)
             return function(settings=settings, **arguments)

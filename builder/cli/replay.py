@@ -7,9 +7,9 @@ from builder.cli import options
 from builder.cli.outcome import show_result
 from builder.cli.progress import Display, quiet_option, verbose_option
 from builder.cli.report import say
-from builder.pipeline.replay import file_differences, replay
 from builder.piplog.reader import LogSummary, read_log
 from builder.records.model import Record
+from builder.reproduce.replay import file_differences, replay
 from builder.settings import Settings
 
 _MOST_SHOWN = 20

@@ -17,9 +17,9 @@ from builder.events import Emit
 from builder.pipeline.outputs import Result
 from builder.records.model import Record
 from builder.settings import Settings
+from builder.tree.request import Request, read_requests
 from builder.wheelhouse.api import fill
 from builder.wheelhouse.model import Wheelhouse
-from builder.wheelhouse.request import Request, read_requests
 
 _SPLIT_SPEC = re.compile(
     r"([A-Za-z][\w.,\[\]-]*)(?: ?([=~!<>]=|[<>]) ?| )(\d+(?:\.\d+)*(?:(?:a|b|rc|\.post)\d+)?)"

@@ -11,8 +11,8 @@ from builder.errors import UsageError
 from builder.events import Emit, Event, Warned
 from builder.settings import Settings
 from builder.targets import detect, upkeep
+from builder.targets.debian.locks import TargetLock, stored_lock
 from builder.targets.definition import Target, all_targets, load_target
-from builder.targets.locks import TargetLock, stored_lock
 from builder.util.text import decode, format_size, printable_lines
 
 _FLAGS = options.TARGET | options.SANDBOX | options.NETWORK | options.CACHE

@@ -12,10 +12,10 @@ from builder.cli.outcome import worst
 from builder.cli.progress import Display, quiet_option, verbose_option
 from builder.cli.report import say, show_problem
 from builder.errors import UsageError
-from builder.pipeline.verify import Checks, Verification, verify_record
-from builder.pipeline.verify_folder import Status, Verdict, verify_folder
 from builder.provenance.envelope import Verifier
 from builder.records.archive import Location, open_location
+from builder.reproduce.verify import Checks, Verification, verify_record
+from builder.reproduce.verify_folder import Status, Verdict, verify_folder
 from builder.settings import Settings
 
 _FLAGS = options.only("find_links", "allow_network") | options.SANDBOX | options.NETWORK

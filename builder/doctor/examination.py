@@ -18,8 +18,8 @@ from builder.sandbox.protocol import Engine
 from builder.sandbox.trial_program import has_trial_program
 from builder.settings import Settings
 from builder.targets import host_programs
+from builder.targets.debian.locks import stored_lock
 from builder.targets.definition import Target, load_target
-from builder.targets.locks import stored_lock
 
 _LEAST_SPACE = 10**9
 _AMPLE_SPACE = 5 * 10**9

@@ -13,8 +13,8 @@ from builder.index.listings import Listings
 from builder.index.locations import Location, Locations
 from builder.index.urls import shown
 from builder.settings import Settings
+from builder.targets.debian.locks import Locks
 from builder.targets.definition import Target
-from builder.targets.locks import Locks
 
 # Any name will do: an index that says it has no such project has answered too.
 _PROJECT = "pip"

@@ -37,8 +37,8 @@ from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.configure import BUILD, HOOKS, VENV, gcc_specs, specs_path
+from builder.targets.host_speed.shims import with_compile_cache
 from builder.targets.roots import Roots, lock_digest
-from builder.targets.shims import with_compile_cache
 from builder.util.files import open_untrusted
 from builder.util.memory import MEMORY_PER_JOB
 from builder.util.trees import make_folder, put_file, vacate

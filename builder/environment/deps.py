@@ -16,7 +16,7 @@ from builder.index.urls import is_local
 from builder.records.model import BuildRequirement, Record, Repair, Stage
 from builder.records.recipe import Recipe
 from builder.resolve.resolver import Resolved, resolve
-from builder.targets.locks import Locks, upstream_version
+from builder.targets.debian.locks import Locks, upstream_version
 
 # Distributions that only wrap a program, and the Debian package that has the program itself.
 _WRAPPERS = {"cmake": "cmake", "ninja": "ninja-build", "patchelf": "patchelf", "swig": "swig"}

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.sandbox.protocol import Command, OnOutput, Sandbox
-from builder.targets.twin import LARGE_PROGRAMS, SMALL_PROGRAMS
+from builder.targets.host_speed.twin import LARGE_PROGRAMS, SMALL_PROGRAMS
 from builder.util.text import printable
 
 EVERY_PROGRAM = "every program"

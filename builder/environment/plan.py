@@ -12,11 +12,11 @@ from builder.records.recipe import Recipe
 from builder.sandbox.guest_view import ENVIRONMENT
 from builder.sources.sdist import Sdist
 from builder.targets.configure import VENV
-from builder.targets.host_tools import HOST_TOOL_TABLE
-from builder.targets.hostspeed import HostSpeed
-from builder.targets.locks import RUST_COMPILERS
+from builder.targets.debian.locks import RUST_COMPILERS
+from builder.targets.host_speed.programs import HOST_TOOL_TABLE
+from builder.targets.host_speed.tools import HostSpeed
+from builder.targets.host_speed.twin import Twin
 from builder.targets.prepared import BuildRoot
-from builder.targets.twin import Twin
 
 EPOCH = "SOURCE_DATE_EPOCH"
 _MOST_EXTRA_REQUIREMENTS = 100

@@ -13,8 +13,8 @@ from builder.sandbox.protocol import Mount, Sandbox
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.targets.apt import ESSENTIAL
 from builder.targets.configure import VENV
+from builder.targets.debian.apt import ESSENTIAL
 from builder.targets.prepared import Preparer
 from builder.targets.roots import Root, Roots
 

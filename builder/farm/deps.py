@@ -36,8 +36,8 @@ from builder.farm.upstream import PUBLISHES_A_WHEEL
 from builder.farm.watch import note_page
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
+from builder.tree.request import read_requests
 from builder.util.text import printable, without_credentials
-from builder.wheelhouse.request import read_requests
 
 log = logging.getLogger(__name__)
 

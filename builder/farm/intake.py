@@ -26,8 +26,8 @@ from builder.resolve.requirements_file import read_constraints
 from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 from builder.targets.definition import Target, load_target
+from builder.tree.request import read_files
 from builder.util.text import without_credentials
-from builder.wheelhouse.request import read_files
 
 News = Change | Warned | BuilderError
 """What an operator is told while jobs are added."""

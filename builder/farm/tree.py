@@ -23,8 +23,8 @@ from builder.pipeline.context import BuildContext, open_context
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolver import Resolved, resolve
 from builder.settings import Settings
-from builder.wheelhouse.prediction import MetadataPredictor
-from builder.wheelhouse.published import PublishedWheelCheck
+from builder.tree.prediction import MetadataPredictor
+from builder.tree.published import PublishedWheelCheck
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def open_context(
     if not (target or settings.target):
         raise UsageError("No target is set.", hint="Name one with --target.")
     if settings.python and not target:
-        from builder.pipeline.other_python import with_python
+        from builder.targets.pythons.choice import with_python
 
         settings = with_python(settings)
     target = target or load_target(settings.target[0])

@@ -10,8 +10,8 @@ from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
 from builder.recipes.diagnosis import Diagnosis
 from builder.targets.configure import owners
+from builder.targets.debian.locks import RUST_COMPILERS
 from builder.targets.definition import all_targets
-from builder.targets.locks import RUST_COMPILERS
 
 _LACKS_A_NAME = re.compile(
     r"has no member named|is not a member of|not declared|has not been declared|undeclared"

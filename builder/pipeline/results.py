@@ -25,8 +25,8 @@ from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
 from builder.sources.sdist import Sdist, Spec, expected_identity
+from builder.targets.debian.locks import stored_lock
 from builder.targets.definition import Target
-from builder.targets.locks import stored_lock
 
 # Raise this when earlier results must not be reused.
 _FORMAT = 3

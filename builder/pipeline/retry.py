@@ -22,8 +22,8 @@ from builder.recipes.situation import Situation
 from builder.records.model import Repair, with_repairs
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
-from builder.targets.contents import Contents
-from builder.targets.projects import DebianProject
+from builder.targets.debian.contents import Contents
+from builder.targets.debian.projects import DebianProject
 
 T = TypeVar("T")
 

@@ -8,8 +8,8 @@ from builder.recipes.diagnosis import Diagnosis
 from builder.records.model import BuildRequirement
 from builder.records.recipe import Recipe
 from builder.sources.sdist import Sdist
-from builder.targets.contents import Contents
-from builder.targets.projects import DebianProject
+from builder.targets.debian.contents import Contents
+from builder.targets.debian.projects import DebianProject
 from builder.targets.roots import Root
 
 Remedy = tuple[str, str, Recipe]

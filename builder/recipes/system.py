@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from builder.recipes.situation import Remedy, Situation
 from builder.records.recipe import Recipe
-from builder.targets.contents import Provider
+from builder.targets.debian.contents import Provider
 
 _ALTERNATIVES = 2
 _LIST_SEPARATOR = re.compile(r",? and |, ")

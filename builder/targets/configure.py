@@ -10,7 +10,7 @@ from pathlib import Path
 from builder.platforms import Platform
 from builder.sandbox.guest_view import CA_BUNDLE, GUEST_SOURCES
 from builder.sandbox.protocol import GUEST_CODE, HOME, USER, USER_ID
-from builder.targets.interpreter import Interpreter
+from builder.targets.pythons.interpreter import Interpreter
 from builder.util.trees import link_tree, make_folder, put_file, resolve_inside, vacate
 
 # Mount points. Every root has all of them, so that a guest cannot tell which are in use.

@@ -15,11 +15,11 @@ from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture, static_qemu
 from builder.settings import Settings
-from builder.targets import signed_index
 from builder.targets.configure import merge_usr
-from builder.targets.debs import Debs, extract_members
+from builder.targets.debian import signed_index
+from builder.targets.debian.debs import Debs, extract_members
+from builder.targets.debian.mirrors import default_mirror
 from builder.targets.definition import DEBIAN_KEYRING
-from builder.targets.mirrors import default_mirror
 from builder.util.text import without_credentials
 from builder.util.trees import link_tree, put_file
 

@@ -19,16 +19,18 @@ from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.targets import cross_compiler, host_programs, python_archive
-from builder.targets.contents import Contents
-from builder.targets.debs import Debs
+from builder.targets import host_programs
+from builder.targets.debian.contents import Contents
+from builder.targets.debian.debs import Debs
+from builder.targets.debian.indexes import SuiteIndexes
+from builder.targets.debian.locks import Locks, upstream_version
 from builder.targets.definition import Target, all_targets, base_name
-from builder.targets.hostspeed import HostSpeed, host_speed
+from builder.targets.host_speed import cross_compiler
+from builder.targets.host_speed.tools import HostSpeed, host_speed
+from builder.targets.host_speed.twin import Twin, find_twin
 from builder.targets.in_place import own_root, require_installed
-from builder.targets.indexes import SuiteIndexes
-from builder.targets.locks import Locks, upstream_version
+from builder.targets.pythons import archive as python_archive
 from builder.targets.roots import Lock, Root, Roots
-from builder.targets.twin import Twin, find_twin
 
 
 @dataclass(frozen=True)

@@ -15,12 +15,13 @@ from builder.sandbox.emulation import host_architecture
 from builder.sandbox.guest_view import GUEST_SOURCES, guest_view
 from builder.sandbox.protocol import GUEST_CODE, Engine, Limits, Mount, SandboxSpec
 from builder.sandbox.session import check_tool
-from builder.targets import configure, python_archive, start_files
+from builder.targets import configure, start_files
 from builder.targets.configure import BUILD, HOST_TOOLS, SHIMS, VENDOR
-from builder.targets.debs import Debs
-from builder.targets.interpreter import Interpreter
-from builder.targets.locks import NARROW_HOST
-from builder.targets.relocate import relocate
+from builder.targets.debian.debs import Debs
+from builder.targets.debian.locks import NARROW_HOST
+from builder.targets.host_speed.relocate import relocate
+from builder.targets.pythons import archive as python_archive
+from builder.targets.pythons.interpreter import Interpreter
 from builder.util.trees import link_tree, make_folder, put_file, resolve_inside
 
 Lock = tuple[DebianPackage, ...]

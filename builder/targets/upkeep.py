@@ -5,8 +5,8 @@ from collections.abc import Collection
 from builder.cache import upkeep
 from builder.cache.store import Cache
 from builder.records.model import DebianPackage
+from builder.targets.debian.locks import NOTE_KIND, TargetLock, note_key, stored_lock
 from builder.targets.definition import Target, all_targets
-from builder.targets.locks import NOTE_KIND, TargetLock, note_key, stored_lock
 from builder.targets.roots import root_prefix
 
 

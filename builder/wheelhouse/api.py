@@ -5,10 +5,10 @@ Each step is imported only when it is needed, since that takes longer than a rep
 
 from builder.pipeline.context import BuildContext, open_context
 from builder.provenance.files import signer_for
+from builder.tree.request import Request
 from builder.wheelhouse.builds import Build, Builds
 from builder.wheelhouse.folder import no_stale_lock
 from builder.wheelhouse.model import Observer, Wheelhouse
-from builder.wheelhouse.request import Request
 
 
 def fill(request: Request, observer: Observer) -> Wheelhouse:

@@ -18,15 +18,15 @@ from builder.records.model import BuildWarning, Wheel
 from builder.records.storage import read_record
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
+from builder.tree.published import PublishedWheelCheck
+from builder.tree.request import Request, project_of
+from builder.tree.unmet import for_other_kernels, unmet_requirements
 from builder.util.files import atomic_copy
 from builder.util.text import listed
 from builder.wheelhouse.builds import Build, Builds, record_failure
 from builder.wheelhouse.imports import check_imports
 from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
-from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request, project_of
 from builder.wheelhouse.tree import Tree, TreeResolver
-from builder.wheelhouse.unmet import for_other_kernels, unmet_requirements
 
 
 def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:

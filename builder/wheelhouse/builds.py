@@ -25,9 +25,9 @@ from builder.records.journal import Journal
 from builder.resolve.entries import Entry
 from builder.settings import Settings
 from builder.sources.sdist import Spec, expected_identity
+from builder.tree.request import Request, label_of
 from builder.util.memory import MEMORY_PER_JOB, available_memory, machine_memory
 from builder.wheelhouse.model import Member, Observer
-from builder.wheelhouse.request import Request, label_of
 
 # Sandboxes end well within this. A thread that waits for a silent server is left behind.
 _GRACE = 2.0

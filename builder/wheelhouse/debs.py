@@ -10,7 +10,7 @@ from builder.pipeline.outputs import writing_output
 from builder.provenance.files import sign_lock, signer_for
 from builder.records.folder import DEBS_INDEX
 from builder.records.model import DebianPackage
-from builder.targets.apt import ESSENTIAL
+from builder.targets.debian.apt import ESSENTIAL
 from builder.util.files import atomic_copy, atomic_write
 from builder.wheelhouse.model import VENV_PACKAGE, Wheelhouse
 

@@ -19,13 +19,13 @@ from builder.resolve.requirements_file import read_requirements
 from builder.resolve.resolved import Resolved
 from builder.sources.fetch import fetch_source
 from builder.sources.sdist import expected_identity
+from builder.tree.prediction import UNKNOWN
+from builder.tree.published import PublishedWheelCheck
+from builder.tree.request import Request, project_of
+from builder.tree.resolution import Resolution
+from builder.tree.unmet import for_other_kernels
 from builder.wheelhouse.builds import Build, locate
-from builder.wheelhouse.prediction import UNKNOWN
-from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request, project_of
-from builder.wheelhouse.resolution import Resolution
 from builder.wheelhouse.tree import held_wheel
-from builder.wheelhouse.unmet import for_other_kernels
 
 
 @dataclass

@@ -24,13 +24,13 @@ from builder.resolve.resolved import Resolved
 from builder.sandbox.protocol import Command, Mount, OnOutput
 from builder.sources.folder import pack_any
 from builder.targets.configure import BUILD, VENV
+from builder.tree.request import COMMAND_LINE, Request, project_of
 from builder.util.files import atomic_copy, atomic_write
 from builder.util.text import listed, without_credentials
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
 from builder.wheelhouse.imports import pinned_wheels
 from builder.wheelhouse.model import Observer, Tested, Wheelhouse
-from builder.wheelhouse.request import COMMAND_LINE, Request, project_of
 from builder.wheelhouse.tree import held_wheel
 
 _KEPT_LINES = 200

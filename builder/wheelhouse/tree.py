@@ -17,10 +17,10 @@ from builder.index.urls import url_of
 from builder.pipeline.context import BuildContext
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolver import Resolved
+from builder.tree.published import PublishedWheelCheck
+from builder.tree.request import Request, project_of
+from builder.tree.resolution import Resolution
 from builder.wheelhouse.builds import Build, Builds
-from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import Request, project_of
-from builder.wheelhouse.resolution import Resolution
 
 
 @dataclass(frozen=True)

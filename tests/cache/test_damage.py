@@ -11,7 +11,7 @@ from builder.events import ignore
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.settings import Settings
-from builder.targets.debs import Debs
+from builder.targets.debian.debs import Debs
 from builder.util.files import sha256_of
 from tests.support.index import CUT
 

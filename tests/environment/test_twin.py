@@ -5,8 +5,8 @@ import json
 import pytest
 
 from builder.settings import DEFAULT_TARGET
+from builder.targets.debian.locks import twin_architecture
 from builder.targets.definition import load_target
-from builder.targets.locks import twin_architecture
 from tests.support.dists import make_wheel
 from tests.support.projects import extension_sdist
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from builder.pipeline.replay import file_differences, nearest_target
 from builder.piplog.reader import read_log
+from builder.reproduce.replay import file_differences, nearest_target
 from tests.support.dists import make_wheel
 
 LOGS = Path(__file__).parents[3] / "shared" / "logs"

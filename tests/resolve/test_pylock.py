@@ -4,7 +4,7 @@ import pytest
 
 from builder.errors import UsageError
 from builder.settings import Settings
-from builder.wheelhouse.request import read_requests
+from builder.tree.request import read_requests
 
 ARM32, ARM64 = (f"marker = \"platform_machine == '{name}'\"" for name in ("armv7l", "aarch64"))
 REPOSITORY = 'vcs = { type = "hg", url = "https://git.example/a", commit-id = "1" }'

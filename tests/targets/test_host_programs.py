@@ -5,7 +5,7 @@ import os
 import pytest
 from pysequoia import SignatureMode, Tsk, sign
 
-from builder.targets import signed_index
+from builder.targets.debian import signed_index
 from tests.support.projects import extension_sdist
 from tests.support.sandboxes import path_with
 

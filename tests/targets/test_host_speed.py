@@ -9,8 +9,9 @@ from builder.cache.store import digest
 from builder.events import Warned, ignore
 from builder.pipeline.context import open_context
 from builder.settings import Settings
-from builder.targets import cross_compiler, hostspeed, shims
-from builder.targets.host_tools import HOST_TOOL_TABLE
+from builder.targets.host_speed import cross_compiler, shims
+from builder.targets.host_speed import tools as hostspeed
+from builder.targets.host_speed.programs import HOST_TOOL_TABLE
 from builder.util.trees import put_file
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="other hosts' tools differ")

@@ -13,11 +13,11 @@ from builder.errors import UsageError
 from builder.events import ignore
 from builder.index.urls import path_of
 from builder.pipeline.context import open_context
-from builder.pipeline.other_python import _standalone, with_python
 from builder.sandbox.emulation import host_platform
 from builder.sandbox.trial_program import trial_program
 from builder.settings import Settings
 from builder.targets.definition import load_target
+from builder.targets.pythons.choice import _standalone, with_python
 from builder.util.files import sha256_of
 from tests.support.farm import Farm, listed
 from tests.support.projects import c_module

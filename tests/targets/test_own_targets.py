@@ -13,8 +13,8 @@ import pytest
 
 from builder.cache.store import Cache
 from builder.settings import Settings
-from builder.targets import mirrors
-from builder.targets.apt import Apt
+from builder.targets.debian import mirrors
+from builder.targets.debian.apt import Apt
 from builder.targets.definition import AptSource
 from builder.util.userfiles import shipped_dir
 

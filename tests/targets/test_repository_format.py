@@ -12,9 +12,9 @@ from builder.errors import BuildFailure
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.settings import Settings
-from builder.targets.apt import Apt
-from builder.targets.contents import Contents
-from builder.targets.debs import Debs
+from builder.targets.debian.apt import Apt
+from builder.targets.debian.contents import Contents
+from builder.targets.debian.debs import Debs
 from builder.targets.definition import AptSource
 from builder.util.files import sha256_of, walk
 from tests.support.index import Reply

@@ -5,7 +5,7 @@ import pytest
 from builder.errors import UsageError
 from builder.settings import Settings
 from builder.sources.folder import guess_identity
-from builder.wheelhouse.request import label_of, read_requests
+from builder.tree.request import label_of, read_requests
 
 LONG_NUMBER = "9" * 5000
 

@@ -5,9 +5,9 @@ import pytest
 from builder.errors import UsageError
 from builder.index.checks import allows_prereleases
 from builder.settings import Settings
+from builder.tree.request import label_of, read_requests
 from builder.wheelhouse.builds import Capacity
 from builder.wheelhouse.imports import modules_to_import
-from builder.wheelhouse.request import label_of, read_requests
 from tests.support.locked import PROJECTS
 
 HASH = "sha256:" + "a" * 64

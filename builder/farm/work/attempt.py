@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
+from builder import api
 from builder.cache.store import Cache, digest
 from builder.errors import BuilderError, BuildFailure, Cancelled, Cause
 from builder.farm import options
@@ -16,9 +17,8 @@ from builder.farm.publish import StoredWheel, store_wheel
 from builder.farm.schema import Outcome
 from builder.farm.store import FileKind, Store
 from builder.farm.work.provenance import sign_build, sign_rebuild, store_bill
-from builder.pipeline import build as api
-from builder.pipeline.verify import Verification
 from builder.provenance.files import signer_for
+from builder.reproduce.verify import Verification
 from builder.settings import Settings
 from builder.util.text import printable, without_credentials
 

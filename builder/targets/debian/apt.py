@@ -15,7 +15,7 @@ from builder.errors import BuildFailure, Cause
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
-from builder.targets import mirrors
+from builder.targets.debian import mirrors
 from builder.targets.definition import DEBIAN_KEYRING, AptSource
 from builder.targets.host_programs import APT_HELPER, is_provided
 from builder.util.text import printable_lines, without_credentials

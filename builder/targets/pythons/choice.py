@@ -17,9 +17,9 @@ from builder.index.urls import is_local, path_of
 from builder.platforms import Platform, PythonArchive
 from builder.sandbox.emulation import host_architecture, host_platform
 from builder.settings import Settings
+from builder.targets.debian.locks import twin_architecture
 from builder.targets.definition import Target, all_targets, load_target
-from builder.targets.locks import twin_architecture
-from builder.targets.python_archive import unpacked
+from builder.targets.pythons.archive import unpacked
 from builder.util.text import without_credentials
 from builder.util.trees import put_file
 from builder.wheels.elf import read_elf

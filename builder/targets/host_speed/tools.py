@@ -13,11 +13,11 @@ from builder.events import Emit, Progress
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
-from builder.targets import cross_compiler
 from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, SHIMS, VENDOR, gcc_specs
-from builder.targets.host_tools import HOST_TOOL_TABLE, HostTool
+from builder.targets.host_speed import cross_compiler
+from builder.targets.host_speed.programs import HOST_TOOL_TABLE, HostTool
+from builder.targets.host_speed.shims import COMPILERS, DRIVERS, TEMPLATES, write_shims
 from builder.targets.roots import Lock, Root, Roots, lock_digest, same_release
-from builder.targets.shims import COMPILERS, DRIVERS, TEMPLATES, write_shims
 from builder.util.files import sha256_of
 from builder.util.trees import put_file, resolve_inside
 

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from builder.errors import BuilderError, Cancelled, UsageError
 from builder.events import Emit
-from builder.pipeline.verify import Checks, Missing, Verification, verify_record
 from builder.provenance.envelope import Untrusted
 from builder.records.archive import Location
 from builder.records.folder import (
@@ -19,6 +18,7 @@ from builder.records.folder import (
     wheel_folders,
 )
 from builder.records.storage import read_record
+from builder.reproduce.verify import Checks, Missing, Verification, verify_record
 from builder.util.files import sha256_of
 
 Watch = Callable[[str], AbstractContextManager[Emit]]

@@ -9,11 +9,11 @@ from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Warned, ignore
 from builder.settings import Settings
-from builder.targets.apt import Apt
-from builder.targets.contents import Contents
+from builder.targets.debian.apt import Apt
+from builder.targets.debian.contents import Contents
+from builder.targets.debian.locks import Locks
+from builder.targets.debian.projects import DebianProject, find_project
 from builder.targets.definition import Target, all_targets
-from builder.targets.locks import Locks
-from builder.targets.projects import DebianProject, find_project
 
 
 class SuiteIndexes:

@@ -10,7 +10,7 @@ from builder.errors import BuildFailure, Cause
 from builder.index.fetcher import Fetcher
 from builder.platforms import ARCHIVE_PREFIX, Platform, PythonArchive
 from builder.settings import Settings
-from builder.targets.interpreter import Interpreter
+from builder.targets.pythons.interpreter import Interpreter
 from builder.util.trees import link_tree, put_file, resolve_inside, vacate
 
 # An archive names the compiler, flags and folders of the machine that it was built on.

@@ -14,9 +14,9 @@ from builder.pipeline.context import BuildContext
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolver import Resolved, resolve
-from builder.wheelhouse.prediction import MetadataPredictor
-from builder.wheelhouse.published import PublishedWheelCheck
-from builder.wheelhouse.request import NOT_NAMED, Request
+from builder.tree.prediction import MetadataPredictor
+from builder.tree.published import PublishedWheelCheck
+from builder.tree.request import NOT_NAMED, Request
 
 # Beyond this many projects out of reach, it is the index that is down, and trying on is futile.
 _MOST_OUTAGES = 2

@@ -15,7 +15,7 @@ from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
-from builder.targets.mirrors import archived
+from builder.targets.debian.mirrors import archived
 from builder.util.trees import make_folder
 
 _UNREAD = tuple(f"usr/share/{name}/" for name in ("doc", "man", "info", "locale", "lintian"))

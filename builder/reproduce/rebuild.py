@@ -14,11 +14,11 @@ from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Phase
 from builder.pipeline.attempt import run_attempt
 from builder.pipeline.context import BuildContext
-from builder.pipeline.pinned import PinnedFiles
 from builder.pipeline.postprocess import retag
 from builder.pipeline.tracker import Tracker, open_tracker
 from builder.records.model import BuildRequirement, Record, Stage, Wheel
 from builder.records.storage import with_nested
+from builder.reproduce.pinned import PinnedFiles
 from builder.sources.sdist import Sdist
 from builder.targets.definition import Target
 from builder.targets.prepared import Preparer

@@ -12,7 +12,7 @@ from builder.events import Emit, Progress
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.session import run_tool
-from builder.targets.apt import ESSENTIAL, Apt
+from builder.targets.debian.apt import ESSENTIAL, Apt
 from builder.targets.roots import Lock, Root, Roots
 from builder.util.trees import link_tree
 

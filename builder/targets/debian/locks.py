@@ -16,10 +16,10 @@ from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture, runs_natively
 from builder.settings import Settings
-from builder.targets.apt import ESSENTIAL, Apt
+from builder.targets.debian.apt import ESSENTIAL, Apt
 from builder.targets.definition import Target
-from builder.targets.host_tools import HOST_TOOL_TABLE
-from builder.targets.interpreter import Interpreter
+from builder.targets.host_speed.programs import HOST_TOOL_TABLE
+from builder.targets.pythons.interpreter import Interpreter
 
 NOTE_KIND = "targets"
 NARROW_HOST = "i386"

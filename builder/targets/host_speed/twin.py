@@ -19,8 +19,8 @@ from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
-from builder.targets.host_tools import HOST_TOOL_TABLE
-from builder.targets.locks import twin_architecture
+from builder.targets.debian.locks import twin_architecture
+from builder.targets.host_speed.programs import HOST_TOOL_TABLE
 from builder.targets.roots import Lock, Root, Roots, among_tools, lock_digest, same_release
 from builder.util.trees import put_file, resolve_inside
 

@@ -12,7 +12,7 @@ from builder.records.model import Record
 from builder.records.storage import with_nested
 from builder.settings import Settings
 from builder.sources.git import fetch_commit
-from builder.targets.debs import Debs
+from builder.targets.debian.debs import Debs
 from builder.util.files import sha256_of
 
 _GONE = (Cause.NOT_FOUND, Cause.INDEX_UNAVAILABLE, Cause.HASH_MISMATCH)

@@ -11,7 +11,7 @@ from builder.index.metadata import Metadata
 from builder.index.repositories import is_private
 from builder.index.urls import shown
 from builder.resolve.entries import Entry
-from builder.wheelhouse.request import NOT_NAMED, Request, kernels_of, project_of
+from builder.tree.request import NOT_NAMED, Request, kernels_of, project_of
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ from builder.cache.store import Cache
 from builder.errors import BuilderError
 from builder.events import Emit, Noted, ignore
 from builder.index.fetcher import Fetcher
-from builder.pipeline.pinned import PinnedFiles
-from builder.pipeline.rebuild import require_pinned
-from builder.pipeline.verify import Checks
-from builder.pipeline.verify_folder import Status, verify_folder
 from builder.records.archive import FOLDER, RECORD, Location, open_location, write_archive
 from builder.records.folder import envelope_of, wheel_folders
 from builder.records.model import Record
 from builder.records.storage import parse_record, read_record_bytes, require_built
+from builder.reproduce.pinned import PinnedFiles
+from builder.reproduce.rebuild import require_pinned
+from builder.reproduce.verify import Checks
+from builder.reproduce.verify_folder import Status, verify_folder
 from builder.settings import Settings
 from builder.util.text import listed
 

@@ -87,8 +87,8 @@ def verify_record(location: Location, checks: Checks, emit: Emit) -> Verificatio
 def _with_rebuild(
     result: Verification, location: Location, checks: Checks, emit: Emit
 ) -> Verification:
-    from builder.pipeline.pinned import PinnedFiles
-    from builder.pipeline.rebuild import rebuild, require_pinned, target_of
+    from builder.reproduce.pinned import PinnedFiles
+    from builder.reproduce.rebuild import rebuild, require_pinned, target_of
 
     record, settings = result.record, checks.settings
     assert record.wheel

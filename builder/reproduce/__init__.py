@@ -1,0 +1,1 @@
+"""Building again from a record or a log: verify, export and replay."""

@@ -1,0 +1,1 @@
+"""Debian as a source of packages. Only this package calls apt."""

@@ -1,0 +1,1 @@
+"""Tools that run on the host, in place of the emulated ones of a root."""

@@ -1,0 +1,1 @@
+"""The Python of a target: Debian's own, or another from an archive."""

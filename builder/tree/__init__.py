@@ -1,0 +1,1 @@
+"""The run-time tree of an application: request, resolve, schedule."""
