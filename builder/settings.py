@@ -34,7 +34,7 @@ _FOR_PROJECTS = (
     *("index-url", "extra-index-url", "no-extra-index", "no-index", "package-index", "as-of"),
     *("no-binary", "only-binary", "prefer-binary", "require-hashes"),
     *("pre", "all-releases", "only-final", "config-settings", "env", "apt", "manylinux"),
-    *("no-shipped-recipes", "no-repair", "strict", "emulate-all", "jobs", "timeout"),
+    *("no-shipped-recipes", "no-repair", "strict", "accept", "emulate-all", "jobs", "timeout"),
 )
 
 
@@ -73,6 +73,7 @@ class Settings(
     constraint: Paths = ()
     build_constraint: Paths = ()
 
+    isolated: bool = False
     offline: bool = False
     proxy: str | None = None
     cert: Path | None = None
@@ -92,6 +93,7 @@ class Settings(
     no_shipped_recipes: bool = False
     no_repair: bool = False
     strict: bool = False
+    accept: Strings = ()
     rebuild: bool = False
     verify: bool = False
     sign_key: Path | None = None

@@ -54,6 +54,7 @@ INDEXES: _Flags = {
     "build_constraint": ("", "FILE", "Constrain the versions of build requirements."),
 }
 NETWORK: _Flags = {
+    "isolated": ("", "", "Ignore pip's configuration files and PIP_* variables."),
     "offline": ("", "", "Use only the cache."),
     "proxy": ("", "URL", "Reach indexes through this proxy."),
     "cert": ("", "FILE", "Trust this CA bundle."),
@@ -75,6 +76,7 @@ RECIPES: _Flags = {
     "no_shipped_recipes": ("", "", "Ignore the recipes that come with builder."),
     "no_repair": ("", "", "Make no automatic second attempt."),
     "strict": ("", "", "Fail on any warning about the wheel."),
+    "accept": ("", "KIND", "Keep a wheel despite a finding of this kind; repeatable."),
     "rebuild": ("", "", "Build the named packages again, even if the cache has them."),
     "allow_network": ("", "", "Let the package's own code reach the network."),
 }
