@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import TYPE_CHECKING
 
-if TYPE_CHECKING:
-    from packaging.version import Version
+from packaging.version import Version
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,7 +13,7 @@ class Candidate:
 
     name: str
     """Normalised."""
-    version: "Version"
+    version: Version
     filename: str
     url: str
     """With no credentials and no fragment. A `file:` URL for a local file."""

@@ -1,6 +1,7 @@
 """Who we are to each server. Secrets enter here, and leave only as request headers."""
 
 import base64
+import netrc
 import os
 from contextlib import suppress
 from functools import cached_property
@@ -40,8 +41,6 @@ class Credentials:
 
     @cached_property
     def _netrc(self) -> dict[str, str]:
-        import netrc
-
         try:
             hosts = netrc.netrc(os.path.expanduser(os.environ.get("NETRC", "~/.netrc"))).hosts
         except (OSError, ValueError, netrc.NetrcParseError):

@@ -51,6 +51,17 @@ class Page(msgspec.Struct, frozen=True):
     last_modified: str = ""
     from_cache: bool = False
 
+    @property
+    def text(self) -> str:
+        """The body, in the character set that its type names. Raises ValueError for a bad one."""
+        import httpx  # slow to import
+
+        headers = {b"Content-Type": self.content_type.encode()}
+        try:
+            return httpx.Response(200, headers=headers, content=self.body).text
+        except (AssertionError, TypeError):  # Python also has codecs such as `hex` and `rot13`.
+            raise ValueError("its charset is not one for text") from None
+
 
 class _PageNote(msgspec.Struct):
     page: Page | None
@@ -180,7 +191,7 @@ class Fetcher:
             if self._closed.is_set():
                 raise Cancelled
             if not self._transport:
-                from builder.index.transport import Transport
+                from builder.index.transport import Transport  # slow to import
 
                 self._transport = Transport(self.network, self.credentials, self._closed)
             return self._transport

@@ -33,6 +33,7 @@ from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Location, Locations
 from builder.index.locked import LockedFiles, choose_search
+from builder.index.metadata import metadata_of_sdist
 from builder.index.repositories import is_repository, parse_repository, subdirectory_in
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, path_of, shown
@@ -182,8 +183,6 @@ class Finder:
             return replace(candidate, subdirectory=subdirectory, version_known=False)
         if version := link.version(project):
             return self._candidate(project, link, version, None)
-        from builder.index.metadata import metadata_of_sdist
-
         path = self.fetcher.download(link.url, hashes=link.hashes)
         metadata = metadata_of_sdist(path, self.settings.max_members)
         candidate = self._candidate(

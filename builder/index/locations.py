@@ -9,6 +9,7 @@ from packaging.utils import canonicalize_name
 
 from builder import settings as defaults
 from builder.errors import UsageError
+from builder.index.addresses import default_index as default_index
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_local, is_remote, origin_of, shown, url_of
 from builder.settings import Settings
@@ -28,13 +29,6 @@ class Location:
     """The index that the page belongs to. Nothing for `--find-links`."""
     optional: bool = False
     """Whether a build goes on without it."""
-
-
-def default_index() -> str:
-    from distlib.index import DEFAULT_INDEX
-
-    scheme, host, _ = origin_of(DEFAULT_INDEX)
-    return f"{scheme}://{host}/simple"
 
 
 class Locations:

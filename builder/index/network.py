@@ -55,7 +55,7 @@ class Network:
         return scheme != "http" or loopback or self.trusts(url)
 
     def proxy_for(self, url: str) -> str | None:
-        from urllib import request
+        from urllib import request  # slow to import
 
         proxy = self.proxy
         if not proxy:

@@ -142,15 +142,10 @@ class _Anchors(HTMLParser):
 
 
 def _parse_html(page: Page) -> ProjectPage:
-    charset = re.search(r"charset=\"?([\w-]+)", page.content_type, re.IGNORECASE)
-    try:
-        text = page.body.decode(charset[1] if charset else "utf-8", "replace")
-    except (LookupError, UnicodeError):
-        text = page.body.decode("utf-8", "replace")
     parser = _Anchors()
     try:
         # No close(): what it would add is unfinished tags, at a cost that grows as their square.
-        parser.feed(text)
+        parser.feed(page.text)
         base = urljoin(page.url, parser.base or "")
     except (AssertionError, ValueError) as error:  # html.parser asserts on a bad declaration
         raise _unreadable(page, str(error)) from None

@@ -1,8 +1,7 @@
-"""One GET, with its redirects and retries. Importing this costs a tenth of a second."""
+"""One GET, with its redirects and retries. Importing this is slow, because of httpx."""
 
 import os
 import ssl
-import sys
 import threading
 import time
 import zlib
@@ -13,6 +12,8 @@ from email.utils import parsedate_to_datetime
 from typing import TypeVar
 from urllib.parse import urljoin
 
+import httpx
+
 from builder.errors import BuildFailure, Cancelled, Cause, UsageError
 from builder.events import Emit, Retrying
 from builder.index.credentials import Credentials
@@ -20,11 +21,6 @@ from builder.index.network import Network
 from builder.index.urls import anonymous, is_remote, origin_of, shown
 from builder.util.text import printable, without_credentials
 from builder.version import __version__
-
-# httpx loads its own command line where it can, and with it rich and pygments: over half its time.
-sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-
-import httpx  # noqa: E402
 
 T = TypeVar("T")
 

@@ -19,6 +19,7 @@ from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
 from builder.sources.folder import pack, reads_git
+from builder.sources.git import fetch_commit
 from builder.sources.sdist import Sdist, Spec, expected_identity
 from builder.util.text import listed
 
@@ -62,8 +63,6 @@ def _folder_of(requirement: Requirement) -> Path | None:
 
 
 def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
-    from builder.sources.git import fetch_commit
-
     name, repository = candidate.name, parse_repository(candidate.url)
     with events.phase(emit, Phase.FETCH, name):
         emit(events.Collecting(f"{name} @ {repository}"))

@@ -11,6 +11,7 @@ from builder.index.candidate import Candidate
 from builder.index.pins import pinned_version
 from builder.records.model import Source
 from builder.records.recipe import Recipe
+from builder.sources.folder import guess_identity
 
 Spec = Requirement | Path
 
@@ -39,6 +40,4 @@ def expected_identity(spec: Spec | Candidate) -> tuple[str, Version | None]:
         return spec.name, spec.version
     if isinstance(spec, Requirement):
         return canonicalize_name(spec.name), pinned_version(spec.specifier)
-    from builder.sources.folder import guess_identity
-
     return guess_identity(spec.resolve())

@@ -1,6 +1,5 @@
 """Text as people save it, and text made safe to show."""
 
-import json
 import re
 from collections.abc import Sequence
 
@@ -13,20 +12,19 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
 def decode(data: bytes) -> str:
-    """Decode a file in UTF-8, UTF-16, UTF-32 or Windows-1252, and end its lines with LF."""
-    from charset_normalizer import from_bytes
+    """Decode UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM, and end lines with LF."""
+    from charset_normalizer import from_bytes  # slow to import, and most runs read no such file
 
-    # The first encoding that fits wins. Left to judge, the library misreads short files.
-    encodings = [json.detect_encoding(data).removesuffix("-sig"), "cp1252", "latin_1"]
+    # These limits make the first encoding that fits win. Left to judge, it misreads short files.
     matches = from_bytes(
         data,
+        cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],
         steps=1,
         chunk_size=1,
         threshold=100,
-        cp_isolation=encodings,
         preemptive_behaviour=False,
     )
-    return str(matches.best()).replace("\r\n", "\n").replace("\r", "\n")
+    return re.sub(r"\r\n?", "\n", str(matches.best()))
 
 
 def printable(line: str) -> str:

@@ -1,4 +1,4 @@
-"""TOML files that users write: where they are, and errors that name the file and the key."""
+"""Files that users write: where they are, and errors that name the file and the key."""
 
 import os
 import re
@@ -12,9 +12,11 @@ import msgspec.inspect
 import platformdirs
 
 from builder.errors import UsageError, did_you_mean
-from builder.util.text import decode, parse_size
+from builder.util.text import decode, format_size, parse_size
 
 T = TypeVar("T")
+
+MAX_TEXT_SIZE = 50 * 10**6
 
 # For msgspec's messages, applied in turn.
 _PLAIN_WORDS = {
@@ -45,10 +47,23 @@ def shipped_dir() -> Path:
 
 
 def read_text(path: Path) -> str:
+    """Read a text file that a user wrote. A huge or binary file is refused."""
     try:
-        return decode(path.read_bytes())
+        with path.open("rb") as file:
+            data = file.read(MAX_TEXT_SIZE + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
+    if len(data) > MAX_TEXT_SIZE:
+        raise UsageError(
+            f"{path} is over the limit of {format_size(MAX_TEXT_SIZE)} for a text file.",
+            hint="Check that it is the file that you meant.",
+        )
+    if "\0" in (text := decode(data)):
+        raise UsageError(
+            f"{path}: this is not a text file, since it has null characters.",
+            hint="Check that it is the file that you meant. If it is UTF-16, save it as UTF-8.",
+        )
+    return text
 
 
 def read_toml(path: Path) -> dict[str, Any]:

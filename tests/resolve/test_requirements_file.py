@@ -30,7 +30,7 @@ def specs(entries):
     return [str(entry.spec) for entry in entries]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n"])
 def test_a_compiled_file(write, encoding, newline):
     text = f"""# café \\

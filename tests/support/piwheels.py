@@ -14,6 +14,12 @@ def default_indexes(main, piwheels):
     return {"prefix": prefix, "env": {"BUILDER_INDEX_URL": ""}}
 
 
+def use_as_defaults(monkeypatch, main, piwheels):
+    """Make the product's own defaults lead to these two indexes, in this process."""
+    monkeypatch.setattr("builder.settings.PIWHEELS", piwheels.url)
+    monkeypatch.setattr("builder.index.locations.default_index", lambda: main.url)
+
+
 def add_compiled(piwheels, wheel, folder):
     """List a linux_armv7l wheel under both of its names."""
     for machine in ("armv6l", "armv7l"):

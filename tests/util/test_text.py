@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from builder.util.text import decode
 
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")
+ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-32")
 
 
 @settings(derandomize=True, deadline=None)

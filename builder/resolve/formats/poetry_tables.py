@@ -109,7 +109,7 @@ def version_ranges(text: str, origin: object) -> list[SpecifierSet]:
     with suppress(ValueError):
         hash(specifier := SpecifierSet("" if text == "*" else text))
         return [specifier]
-    from poetry.core.constraints.version import parse_constraint
+    from poetry.core.constraints.version import parse_constraint  # slow to import
 
     try:
         ranges = [str(each) for each in parse_constraint(text).flatten()]
