@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import msgspec
 from msgspec import Meta
 
+from builder.machines import MACHINES, Machine, host_machine, machine_named
+
 if TYPE_CHECKING:
     from packaging.tags import Tag
 
@@ -49,6 +51,25 @@ class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
     """The Debian architecture whose start files are linked, where the root's own are too new."""
     python_archive: PythonArchive | None = None
     """The Python to build for, if it is not the suite's."""
+
+    @property
+    def hardware(self) -> Machine:
+        """The machine's row in the table of CPUs."""
+        return machine_named(self.machine, self.triplet)
+
+    @property
+    def twin(self) -> Machine | None:
+        """The machine that this host runs itself, and whose Python can stand in for this one's."""
+        host, own = host_machine(), self.hardware
+        if self.architecture != own.architecture or own.name in host.twins:
+            return None
+        twins = (MACHINES[name] for name in host.twins)
+        return next((twin for twin in twins if twin.bits == own.bits), None)
+
+    @property
+    def root_needs_newer_cpu(self) -> bool:
+        """Whether Debian's own programs and libraries do not run on the target's boards."""
+        return self.start_files is not None
 
     @property
     def python_series(self) -> str:
@@ -115,7 +136,7 @@ def _tag_ranks(platform: Platform) -> "dict[Tag, int]":
     from packaging import tags
 
     platforms = []
-    if platform.machine != "armv6l":  # manylinux does not define it
+    if platform.hardware.has_manylinux:
         minors = range(int(platform.glibc.split(".")[1]), _OLDEST_MANYLINUX - 1, -1)
         platforms += [f"manylinux_2_{minor}_{platform.machine}" for minor in minors]
         platforms.append(f"manylinux2014_{platform.machine}")

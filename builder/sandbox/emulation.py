@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from builder.errors import BuildFailure, Cause
+from builder.machines import MACHINES, host_machine
 from builder.platforms import Platform
 from builder.sandbox.trial_program import trial_program
 
@@ -25,10 +26,6 @@ INSTALL_HANDLER = (
 _INSTALL_QEMU = (
     "Run `sudo apt install qemu-user-static`. From Ubuntu 26.04 on, install qemu-user instead."
 )
-
-# By the first word of a triplet: QEMU's name for the machine, ELF class, ELF machine.
-_MACHINES = {"arm": ("arm", 1, 40), "aarch64": ("aarch64", 2, 183), "x86_64": ("x86_64", 2, 62)}
-_DEBIAN_NAMES = {"x86_64": "amd64", "aarch64": "arm64", "i686": "i386", "ppc64le": "ppc64el"}
 
 _ARMHF_ALIGNMENT = 4096
 """Debian's armhf programs do not load on larger pages."""
@@ -45,18 +42,17 @@ _SWITCHES = (
 
 def host_architecture() -> str:
     """Debian's name for this machine."""
-    machine = os.uname().machine
-    return "armhf" if machine.startswith("armv") else _DEBIAN_NAMES.get(machine, machine)
+    return host_machine().architecture
 
 
 def host_platform(target: Platform) -> Platform:
     """Return the platform of the same suite on this machine."""
-    machine = os.uname().machine
+    host = host_machine()
     return msgspec.structs.replace(
         target,
-        machine=machine,
-        architecture=host_architecture(),
-        triplet=f"{machine}-linux-gnu",
+        machine=host.name,
+        architecture=host.architecture,
+        triplet=host.triplet,
         page_size=4096,
         start_files=None,
         python_archive=None,
@@ -89,17 +85,17 @@ def emulator_for(platform: Platform) -> Emulator | None:
     """None where the host runs the target's code natively."""
     if runs_natively(platform):
         return None
-    family = platform.triplet.partition("-")[0]
-    if family not in _MACHINES:
+    machine = platform.hardware
+    if not machine.exit_instructions:
         raise BuildFailure(Cause.HOST, f"builder cannot emulate {platform.triplet}.")
-    name, elf_class, elf_machine = _MACHINES[family]
+    name = machine.family
     if registered := _registered_interpreter(f"qemu-{name}"):
         return Emulator(registered, None)
     if not has_own_handlers() and not (BINFMT / "status").exists() and _kernel_runs(platform):
         return Emulator(None, None)  # As in a container, whose host has registered one.
     if not (qemu := static_qemu(name)):
         raise BuildFailure(Cause.HOST, f"qemu-{name}-static is not installed.", hint=_INSTALL_QEMU)
-    magic = b"\x7fELF" + struct.pack("<BBB9xHH", elf_class, 1, 1, 2, elf_machine)
+    magic = b"\x7fELF" + struct.pack("<BBB9xHH", machine.bits // 32, 1, 1, 2, machine.elf_machine)
     # Any OS ABI; executables and position-independent executables alike.
     mask = b"\xff" * 7 + b"\x00" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
     # F opens QEMU now, so that the root need not hold it. P keeps argv[0].
@@ -123,7 +119,8 @@ def has_own_handlers() -> bool:
 
 def runs_natively(platform: Platform) -> bool:
     host = host_architecture()
-    if (host, platform.architecture) == ("arm64", "armhf"):
+    narrower = {row.architecture: row.also_runs for row in MACHINES.values()}
+    if narrower.get(host) == platform.architecture:
         if os.sysconf("SC_PAGE_SIZE") > _ARMHF_ALIGNMENT:  # As on a Pi 5.
             return False
         # Only a CPU that can run 32-bit code accepts the 32-bit personality.

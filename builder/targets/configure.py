@@ -26,9 +26,6 @@ _MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, TWIN, GUEST_C
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/usr/local/bin")
 
 _DPKG = "var/lib/dpkg"
-# The driver has added its built-in -march by now. A package's own choice stays, and shows in the
-# attributes of what it links.
-_ARMV6 = "%{march=armv7-a+fp:%<march=* -march=armv6+fp} %<mthumb -marm"
 
 
 def specs_path(platform: Platform) -> str:
@@ -47,8 +44,8 @@ def gcc_specs(
         "cc1": " ".join(f"%{{,c:{flag}}}" for flag in c_flags),
         "lib": libraries and f"--push-state --as-needed {' '.join(libraries)} --pop-state",
     }
-    if platform.start_files:
-        specs["self_spec"] = _ARMV6
+    if platform.root_needs_newer_cpu:
+        specs["self_spec"] = platform.hardware.gcc_self_spec
     return "".join(f"*{name}:\n+ {flags}\n\n" for name, flags in specs.items() if flags)
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from packaging.version import Version
 
 from builder.errors import UsageError
+from builder.machines import MACHINES
 from builder.targets.definition import Target, all_targets
 
 SCRIPT = r"""# Run this on the board, and give what it prints to `builder targets detect -`.
@@ -84,9 +85,10 @@ def _machine(board: dict[str, str]) -> str:
     """Name the machine that the system is for, which need not be the kernel's."""
     if board["architecture"] == "armel":
         return "soft-float ARM"
-    is_narrow = board["architecture"] == "armhf" or board["bits"] == "32"
-    if is_narrow and board["machine"] in ("aarch64", "armv8l"):
-        return "armv7l"
+    for system in MACHINES.values():
+        is_narrow = board["architecture"] == system.architecture or board["bits"] == "32"
+        if is_narrow and board["machine"] in (system.name, *system.newer_kernels):
+            return system.name
     return board["machine"] or "unnamed"
 
 

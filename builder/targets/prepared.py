@@ -75,7 +75,7 @@ class Preparer:
         if not self.engine.isolated:
             require_installed(packages, rust=rust)
             return BuildRoot(own_root(self._target.platform))
-        if rust and self._target.platform.start_files:
+        if rust and self._target.platform.root_needs_newer_cpu:
             raise BuildFailure(
                 Cause.MISSING_SYSTEM_PACKAGE,
                 f"Rust cannot be built for {self._target.name}: Debian's standard library for "

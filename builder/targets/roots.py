@@ -9,6 +9,7 @@ from pathlib import Path
 
 from builder.cache.store import Cache, digest
 from builder.events import Emit, Progress
+from builder.machines import Machine
 from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
@@ -18,7 +19,6 @@ from builder.sandbox.session import check_tool
 from builder.targets import configure, start_files
 from builder.targets.configure import BUILD, HOST_TOOLS, SHIMS, VENDOR
 from builder.targets.debian.debs import Debs
-from builder.targets.debian.locks import NARROW_HOST
 from builder.targets.host_speed.relocate import relocate
 from builder.targets.pythons import archive as python_archive
 from builder.targets.pythons.interpreter import Interpreter
@@ -59,14 +59,14 @@ def root_prefix(platform: Platform) -> str:
     return f"{digest(platform):.12}-"
 
 
-def _take_32_bit(package: Path, tools: Path) -> None:
+def _take_32_bit(package: Path, narrow: Machine, tools: Path) -> None:
     """Take a 32-bit package's libraries, its Python, and its linker in place of the 64-bit one."""
-    for libraries in package.glob(f"**/lib/{NARROW_HOST}-linux-gnu"):
+    for libraries in package.glob(f"**/lib/{narrow.triplet}"):
         link_tree(libraries, tools, f"/usr/lib/{libraries.name}")
     for modules in package.glob("usr/lib/python3.*/lib-dynload"):
         link_tree(modules, tools, f"/{modules.relative_to(package)}")
     for python in package.glob("usr/bin/python3.*"):
-        put_file(tools, f"usr/bin/{python.name}-{NARROW_HOST}", python.read_bytes(), 0o755)
+        put_file(tools, f"usr/bin/{python.name}-{narrow.architecture}", python.read_bytes(), 0o755)
     for pattern in ("usr/bin/*-ld.bfd", "usr/lib*/gcc-cross/*/*/liblto_plugin.so"):
         for path in package.glob(pattern):
             name = str(path.relative_to(package))
@@ -118,11 +118,12 @@ class Roots:
         """Return the `/usr` of some packages for the host, with `others` of the cache's trees."""
 
         def make(folder: Path) -> None:
+            twin = self._platform.twin
             configure.merge_usr(folder, "lib64")
             trees = self._debs.unpacked(lock, "Fetching host-speed tools", emit)
             for package, tree in zip(lock, trees, strict=True):
-                if package.architecture == NARROW_HOST != host_architecture():
-                    _take_32_bit(tree / "data", folder)
+                if twin and package.architecture == twin.architecture != host_architecture():
+                    _take_32_bit(tree / "data", twin, folder)
                 else:
                     link_tree(tree / "data", folder)
             for place, tree in others.items():

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 from elftools.elf.elffile import ELFFile
+from elftools.elf.enums import ENUM_E_MACHINE
 
-_MACHINES = {
-    ("EM_ARM", 32): "arm",
-    ("EM_AARCH64", 64): "aarch64",
-    ("EM_386", 32): "i686",
-    ("EM_X86_64", 64): "x86_64",
+from builder.machines import MACHINES
+
+_FAMILIES = {
+    (row.elf_machine, row.bits): row.family for row in MACHINES.values() if row.elf_machine
 }
 _ARM_SOFT_FLOAT = 0x200
 _MODULE_ENTRY_POINTS = (b"PyInit_", b"PyInitU_", b"PyModExport_")
@@ -31,7 +31,7 @@ class ElfFile:
     """A program or a shared library."""
 
     machine: str
-    """`arm` (hard-float), `aarch64`, `i686`, `x86_64`, or words for any other."""
+    """A family from the table of CPUs, in which `arm` is hard-float, or words for any other."""
     dynamic: bool = False
     alignment: int | None = None
     """Of its least aligned LOAD segment."""
@@ -115,7 +115,7 @@ def _raw(elf: Any, section: Any) -> bytes:
 def _machine(elf: Any) -> str:
     kind = elf["e_machine"]
     other = f"{elf.elfclass}-bit {str(kind).removeprefix('EM_').lower()}"
-    name = _MACHINES.get((kind, elf.elfclass), other)
+    name = _FAMILIES.get((ENUM_E_MACHINE.get(kind, kind), elf.elfclass), other)
     if name == "arm" and elf["e_flags"] & _ARM_SOFT_FLOAT:
         name = "soft-float arm"
     return name if elf.little_endian else f"big-endian {name}"

@@ -5,13 +5,12 @@ import json
 import pytest
 
 from builder.settings import DEFAULT_TARGET
-from builder.targets.debian.locks import twin_architecture
 from builder.targets.definition import load_target
 from tests.support.dists import make_wheel
 from tests.support.projects import extension_sdist
 
 pytestmark = pytest.mark.skipif(
-    not twin_architecture(load_target(DEFAULT_TARGET).platform), reason="this host has no twin"
+    not load_target(DEFAULT_TARGET).platform.twin, reason="this host has no twin"
 )
 
 FACTS = """

@@ -27,7 +27,7 @@ def test_the_shipped_targets():
         for suite, python in (("bullseye", "3.9"), ("bookworm", "3.11"), ("trixie", "3.13"))
         for machine in ("armv6l", "armv7l", "aarch64")
         if (suite, machine) != ("bullseye", "armv6l")
-    }
+    } | {("trixie-riscv64", "riscv64", "3.13")}
 
 
 def test_the_example_target_is_sound():

@@ -34,7 +34,8 @@ class SuiteIndexes:
 
     def project(self, name: str) -> DebianProject | None:
         """Return what Debian says of a Python project."""
-        return find_project(self._apt(self._locks).relations(), name)
+        relations = self._apt(self._locks).relations()
+        return find_project(relations, name, self._target.platform.hardware)
 
     @cached_property
     def _contents(self) -> tuple[Contents, str]:

@@ -12,7 +12,6 @@ from packaging.version import Version
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, ignore
-from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture, runs_natively
 from builder.settings import Settings
@@ -22,7 +21,6 @@ from builder.targets.host_speed.programs import HOST_TOOL_TABLE
 from builder.targets.pythons.interpreter import Interpreter
 
 NOTE_KIND = "targets"
-NARROW_HOST = "i386"
 _EDITION = 3
 _HAS_START_FILES = re.compile(r"libc6-dev|libgcc-\d+-dev")
 RUST_COMPILERS = ("rustc", "rustc-web")
@@ -41,12 +39,6 @@ def upstream_version(package: DebianPackage | None) -> Version:
     """`1.85.0` from `1:1.85.0+dfsg3-1`, and 0 for no package."""
     match = package and re.match(r"(?:\d+:)?(\d+(?:\.\d+)*)", package.version)
     return Version(match[1] if match else "0")
-
-
-def twin_architecture(platform: Platform) -> str | None:
-    """Name the architecture that this host runs, and that has the target's word size."""
-    twins = {("amd64", "armhf"): NARROW_HOST, ("amd64", "arm64"): "amd64"}
-    return twins.get((host_architecture(), platform.architecture))
 
 
 def note_key(target: Target) -> str:
@@ -122,9 +114,10 @@ class Locks:
 
     def _narrow_tools(self, created: datetime, triplet: str) -> tuple[DebianPackage, ...]:
         """Lock a 32-bit Python, linker and LTO plugin. A 64-bit linker orders symbols otherwise."""
-        if twin_architecture(self._target.platform) != NARROW_HOST:
+        narrow = self._target.platform.twin
+        if not narrow or narrow.architecture == host_architecture():
             return ()
-        apt = self.apt(created, NARROW_HOST)
+        apt = self.apt(created, narrow.architecture)
         try:
             python = Interpreter.of(self._target.platform).packages
             tools = apt.lock([f"binutils-{triplet}", *python])
@@ -132,7 +125,7 @@ class Locks:
         except BuildFailure:  # Not every mirror has this architecture.
             return ()
         plugin = (each for each in compiler if re.fullmatch(rf"gcc-\d+-{triplet}", each.name))
-        return (*(each for each in tools if each.architecture == NARROW_HOST), *plugin)
+        return (*(each for each in tools if each.architecture == narrow.architecture), *plugin)
 
     def with_rust(self, lock: TargetLock, names: Sequence[str]) -> TargetLock:
         """Like `with_packages`, and with the newest Rust, for the host too."""

@@ -14,12 +14,12 @@ from typing import Any
 
 from builder.cache.store import digest
 from builder.events import Emit, Progress
+from builder.machines import Machine, host_machine
 from builder.sandbox.guest_view import GUEST_SOURCES
 from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
-from builder.targets.debian.locks import twin_architecture
 from builder.targets.host_speed.programs import HOST_TOOL_TABLE
 from builder.targets.roots import Lock, Root, Roots, among_tools, lock_digest, same_release
 from builder.util.trees import put_file, resolve_inside
@@ -31,8 +31,6 @@ LARGE_PROGRAMS = (
 """Those that do most of a build's work in Python, as the twin names them."""
 SMALL_PROGRAMS = "all but the backend, Meson and Cython"
 
-_MULTIARCH = {"amd64": "x86_64-linux-gnu", "i386": "i386-linux-gnu"}
-_TIME_SIZE = {"amd64": 8, "i386": 4}
 _INEXACT = re.compile(
     r"a?(sin|cos|tan)h?|atan2|sincos|exp(2|m1)?|log(2|10|1p)?|pow|hypot|cbrt|erfc?|[lt]gamma"
 )
@@ -62,17 +60,17 @@ class Twin:
 
 def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | None:
     """Return this root's twin, if there is one that has been seen to answer as its Python does."""
-    architecture = twin_architecture(root.platform)
-    own = [each for each in root.lock if each.name in root.python.stdlib_packages]
-    theirs = [each for each in tool_lock if each.architecture == architecture]
-    if not (root.tools and architecture and _program(root, architecture).exists()):
+    machine = root.platform.twin
+    if not (root.tools and machine and _program(root, machine).exists()):
         return None
+    own = [each for each in root.lock if each.name in root.python.stdlib_packages]
+    theirs = [each for each in tool_lock if each.architecture == machine.architecture]
     if len(same_release(own, theirs)) != len(own):
         return None
 
     def make(folder: Path) -> None:
         emit(Progress("Comparing the host-speed Python with the emulated one"))
-        if _assemble(roots, root, architecture, folder):
+        if _assemble(roots, root, machine, folder):
             put_file(folder, "trusted", "")
 
     code = [
@@ -88,31 +86,32 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
         Path(__file__).read_text(),
     )
     folder = roots.cache.tree("host-speed", key, make)
-    return _twin_in(folder, root, architecture) if (folder / "trusted").exists() else None
+    return _twin_in(folder, root, machine) if (folder / "trusted").exists() else None
 
 
-def _twin_in(folder: Path, root: Root, architecture: str) -> Twin:
+def _twin_in(folder: Path, root: Root, machine: Machine) -> Twin:
     files = (path.relative_to(folder) for path in sorted(folder.glob("encodings/**/__init__.*")))
     return Twin(
         (
-            Mount(_program(root, architecture), root.python.path),
+            Mount(_program(root, machine), root.python.path),
             Mount(folder, TWIN),
             *(Mount(folder / name, f"{root.python.stdlib}/{name}") for name in files),
         )
     )
 
 
-def _program(root: Root, architecture: str) -> Path:
+def _program(root: Root, machine: Machine) -> Path:
     assert root.tools
-    return root.tools / (among_tools(root.python.path) + "-i386" * (architecture == "i386"))
+    suffix = "" if machine == host_machine() else f"-{machine.architecture}"
+    return root.tools / (among_tools(root.python.path) + suffix)
 
 
-def _assemble(roots: Roots, root: Root, architecture: str, folder: Path) -> bool:
+def _assemble(roots: Roots, root: Root, machine: Machine, folder: Path) -> bool:
     """Fill the twin's folder, and say whether the twin then describes itself as the target."""
     expected = _describe(roots, root, [])
     if not expected:
         return False
-    put_file(folder, "facts", marshal.dumps(_facts(root, architecture, expected[0]), 4))
+    put_file(folder, "facts", marshal.dumps(_facts(root, machine, expected[0]), 4))
     put_file(folder, "emulated", "")
     start = resolve_inside(root.path, f"{root.python.stdlib}/encodings/__init__.py").read_text()
     put_file(folder, "encodings/__init__.py", start + _AT_START)
@@ -122,7 +121,7 @@ def _assemble(roots: Roots, root: Root, architecture: str, folder: Path) -> bool
         with roots.cache.scratch("bytecode") as output:
             roots.compile_bytecode(root, folder / name, f"{place}/{name}", output)
             shutil.move(output / "__pycache__", folder / name)
-    twin, emulated = _twin_in(folder, root, architecture), Mount(root.path, EMULATED)
+    twin, emulated = _twin_in(folder, root, machine), Mount(root.path, EMULATED)
     with roots.cache.scratch("twin") as scratch:
         return all(
             _describe(roots, root, [emulated, *twin.mounts_emulating(programs, scratch)])
@@ -138,24 +137,29 @@ def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, A
         status, lines = run_tool(
             roots.engine, spec, ["sh", "-c", script, f"{GUEST_CODE}/{_DESCRIBE}"]
         )
-    if root.platform.start_files:  # Under -S, nothing hides that QEMU's CPU is a newer one.
-        lines = [line.replace("armv7l", root.platform.machine) for line in lines]
+    if (
+        root.platform.root_needs_newer_cpu
+    ):  # Under -S, nothing hides that QEMU's CPU is a newer one.
+        lines = [
+            line.replace(root.platform.hardware.newer_kernels[0], root.platform.machine)
+            for line in lines
+        ]
     described = [json.loads(line) for line in lines if line.startswith("{")]
     return [] if status else described
 
 
-def _facts(root: Root, architecture: str, target: dict[str, Any]) -> dict[str, object]:
+def _facts(root: Root, machine: Machine, target: dict[str, Any]) -> dict[str, object]:
     assert root.tools
     folder = f"{among_tools(root.python.stdlib)}/lib-dynload"
-    files = sorted(root.tools.glob(f"{folder}/*-{_MULTIARCH[architecture]}.so"))
+    files = sorted(root.tools.glob(f"{folder}/*-{machine.triplet}.so"))
     extensions = {path.name.partition(".")[0]: path for path in files}
     return {
         **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
         "libm_slots": {
-            "": _libm_slots(_program(root, architecture), "Py_Initialize"),
+            "": _libm_slots(_program(root, machine), "Py_Initialize"),
             **{name: _libm_slots(path, f"PyInit_{name}") for name, path in extensions.items()},
         },
-        "wider_time": target["time_size"] > _TIME_SIZE[architecture],
+        "wider_time": target["time_size"] > machine.bits // 8,
         "replaced": [root.python.path, *(f"/usr/{tool.program}" for tool in HOST_TOOL_TABLE)],
         "large_programs": LARGE_PROGRAMS,
         "small_programs": SMALL_PROGRAMS,

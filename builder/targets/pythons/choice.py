@@ -14,10 +14,10 @@ from builder.cache.store import Cache, digest
 from builder.errors import BuilderError, BuildFailure, Cause, UsageError
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_local, path_of
+from builder.machines import MACHINES, host_machine
 from builder.platforms import Platform, PythonArchive
-from builder.sandbox.emulation import host_architecture, host_platform
+from builder.sandbox.emulation import host_platform
 from builder.settings import Settings
-from builder.targets.debian.locks import twin_architecture
 from builder.targets.definition import Target, all_targets, load_target
 from builder.targets.pythons.archive import unpacked
 from builder.util.text import without_credentials
@@ -25,11 +25,7 @@ from builder.util.trees import put_file
 from builder.wheels.elf import read_elf
 
 _VERSION = re.compile(r"3\.\d{1,3}(\.\d{1,3})?t?")
-_STANDALONE = {
-    "aarch64": "aarch64-unknown-linux-gnu",
-    "armv7l": "armv7-unknown-linux-gnueabihf",
-    "x86_64": "x86_64-unknown-linux-gnu",
-}
+_LISTED = ("aarch64", "x86_64")
 # With these, a build could find the headers of Debian's Python.
 _INSTEAD = {"python3-dev": "python3", "python-is-python3": "python3"}
 _OLDEST = Version("3.9")
@@ -104,7 +100,7 @@ def _twin(
     version: str, platform: Platform, cache: Cache, fetcher: Fetcher, settings: Settings
 ) -> PythonArchive | None:
     """Return the same release for the host, if that can be had. None is made for i386."""
-    if twin_architecture(platform) != host_architecture():
+    if platform.twin != host_machine():
         return None
     host = host_platform(platform)
     with suppress(BuilderError):
@@ -119,15 +115,15 @@ def _standalone(version: str, platform: Platform, settings: Settings) -> tuple[s
     from pbs_installer import get_download_link
 
     hint = "Name an archive of that Python with --python."
-    if not (triple := _STANDALONE.get(platform.machine)):
+    if not (triple := platform.hardware.standalone_triple):
         raise UsageError(f"python-build-standalone has nothing for {platform.machine}.", hint=hint)
-    # The library lists no armv7 archives. They are in the same releases, named alike.
-    listed = platform.machine.replace("armv7l", "aarch64")
+    # The library lists the archives of few machines. The others' are beside them, named alike.
+    listed = platform.hardware if platform.machine in _LISTED else MACHINES[_LISTED[0]]
     try:
-        _, (url, sha256) = get_download_link(version, listed, "linux")
+        _, (url, sha256) = get_download_link(version, listed.name, "linux")
     except ValueError:
         raise UsageError(f"python-build-standalone has no Python {version}.", hint=hint) from None
-    ours = url.replace(_STANDALONE[listed], triple)
+    ours = url.replace(str(listed.standalone_triple), triple)
     if mirror := settings.python_mirror:  # It is trusted as an index is.
         return "/".join([mirror.rstrip("/"), *ours.split("/")[-2:]]), None
     return ours, sha256 if ours == url else None
@@ -165,7 +161,7 @@ def _platform_with(tree: Path, archive: PythonArchive, base: Platform) -> Platfo
         raise _unfit(archive, f"It lacks python/bin/{name} or python/lib/{name}.")
     with (tree / "bin" / name).open("rb") as file:
         elf = read_elf(file)
-    if not elf or elf.machine != re.sub(r"^armv\dl", "arm", base.machine):
+    if not elf or elf.machine != base.hardware.family:
         machine = elf.machine if elf else "another system"
         raise _unfit(archive, f"It is for {machine}, and the target is {base.machine}.")
     if elf.glibc and Version("{}.{}".format(*elf.glibc)) > Version(base.glibc):
