@@ -1,4 +1,4 @@
-"""Every error that builder raises on purpose."""
+"""Every error that builder raises on purpose, and the kinds of its warnings."""
 
 import errno
 from collections.abc import Iterable, Sequence
@@ -38,6 +38,30 @@ class Cause(StrEnum):
     @property
     def exit_status(self) -> int:
         return 3 if self.transient else 1
+
+
+class WarningKind(StrEnum):
+    """What a check can find in a wheel or a wheelhouse. `--accept` takes these."""
+
+    ABI = "abi"
+    BOARD = "board"
+    COMPILER = "compiler"
+    CPU = "cpu"
+    DEGRADED = "degraded"
+    DROPPED_EXTENSION = "dropped-extension"
+    EMPTY = "empty"
+    EXTRA = "extra"
+    GIT_LFS = "git-lfs"
+    IMPORT = "import"
+    LOAD = "load"
+    MISSING_MODULES = "missing-modules"
+    NUMPY = "numpy"
+    PAGE_SIZE = "page-size"
+    PURE = "pure"
+    STATUS = "status"
+    UNCHECKED = "unchecked"
+    UNMET = "unmet"
+    UNREPRODUCIBLE = "unreproducible"
 
 
 class BuilderError(Exception):

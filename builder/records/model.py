@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from enum import StrEnum
 from functools import reduce
 from operator import or_
 from typing import Annotated, Literal
@@ -78,9 +79,27 @@ class Crate(msgspec.Struct, frozen=True, kw_only=True):
         return f"{self.name}-{self.version}.crate"
 
 
-class BuildWarning(msgspec.Struct, frozen=True):
+class Verdict(StrEnum):
+    """What a check says of a wheel that it does not simply pass."""
+
+    WARNING = "warning"
+    """The wheel may be right."""
+    BROKEN = "broken"
+    UNCHECKED = "unchecked"
+    """The check could not be made."""
+
+
+class BuildWarning(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str
     message: str
+    verdict: Verdict = Verdict.WARNING
+    accepted: bool = False
+    """Whether `--accept` or a recipe has kept the wheel in spite of this."""
+    hint: str = ""
+    cause: Cause | None = None
+    """Why a check could not be made."""
+    missing_module: str = ""
+    """The module that an import lacked, if another distribution could bring it."""
 
 
 class Repair(msgspec.Struct, frozen=True, kw_only=True):
