@@ -22,11 +22,11 @@ import msgspec
 import sqlalchemy as sa
 
 from builder.errors import Cause
-from builder.farm import applications, simple
-from builder.farm.releases import add_targets
-from builder.farm.schema import (
+from builder.farm.db import applications
+from builder.farm.db.releases import add_targets
+from builder.farm.db.schema import (
+    Rebuild,
     State,
-    Verdict,
     application_releases,
     builds,
     files,
@@ -35,6 +35,7 @@ from builder.farm.schema import (
     releases,
     targets,
 )
+from builder.farm.web import simple
 from tests.support.farm import TARGET, Farm
 from tests.support.servers import S3, Postgres, wait_for
 
@@ -183,7 +184,7 @@ def time_pages(farm: Farm, sizes: dict[str, int]) -> None:
         ("/jobs, failures", any_of(range(1, 99), "/jobs?state=failed&groups={}"), "text/html"),
         ("/jobs, one group", any_of(range(10), "/jobs?group=1000000000{}0"), "text/html"),
         ("/jobs, any later page", any_of(depths, "/jobs?after={}"), "text/html"),
-        ("/jobs, wheels", any_of(["listed", *Verdict], "/jobs?wheel={}"), "text/html"),
+        ("/jobs, wheels", any_of(["listed", *Rebuild], "/jobs?wheel={}"), "text/html"),
         ("/jobs, attempts", any_of(ATTEMPTS, "/jobs?span=month&{}"), "text/html"),
         ("/queue, first 20 pages", any_of(range(1, 21), "/queue?page={}"), "text/html"),
         ("/stats", any_of(["day", "week", "month"], "/stats?span={}"), "text/html"),

@@ -23,9 +23,9 @@ from pathlib import Path
 import httpx
 import sqlalchemy as sa
 
-from builder.farm import simple
-from builder.farm.database import DatabaseUnavailable
-from builder.farm.schema import ACTIVE, Kind, Outcome, builds, files, jobs
+from builder.farm.db.database import DatabaseUnavailable
+from builder.farm.db.schema import ACTIVE, Kind, Outcome, builds, files, jobs
+from builder.farm.web import simple
 from builder.settings import Settings
 from tests.support.farm import TARGET, Farm, Process, listed
 from tests.support.index import LoopbackIndex, Reply

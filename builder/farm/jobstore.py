@@ -8,11 +8,11 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from builder.farm.config import FarmConfig
-from builder.farm.database import Database, Row, now
-from builder.farm.failures import failure_columns
+from builder.farm.db.catalogue import note_verdict, published_build
+from builder.farm.db.database import Database, Row, now
+from builder.farm.db.failures import failure_columns
+from builder.farm.db.schema import Kind, Rebuild, State, jobs, releases
 from builder.farm.queue import Queue, QueueEntry, QueueName
-from builder.farm.schema import Kind, State, Verdict, jobs, releases
-from builder.farm.verdicts import note_verdict, published_build
 
 JOBS = sa.select(jobs, releases.c.project, releases.c.version, releases.c.sdist).join(releases)
 
@@ -95,7 +95,7 @@ class Transaction:
         final = {"state": State.FAILED, "held": False, "since": now(), "faults": faults}
         self._leave(job, final | failure_columns(job, cause, message))
         if job.kind == Kind.VERIFY and (original := published_build(self.connection, job)):
-            note_verdict(self.connection, job, original.id, Verdict.FAILED)
+            note_verdict(self.connection, job, original.id, Rebuild.FAILED)
 
     def _leave(self, job: Row, changes: Mapping[str, object]) -> None:
         if job.state == State.QUEUED:

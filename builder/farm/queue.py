@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 from dbos import DBOS, DBOSClient, DBOSPortableJSONSerializer, EnqueueOptions, error
 
-from builder.farm.database import Database, DatabaseUnavailable
-from builder.farm.schema import Kind
+from builder.farm.db.database import Database, DatabaseUnavailable
+from builder.farm.db.schema import Kind
 
 MAX_PRIORITY = 1000
 MAX_RECOVERIES = 5

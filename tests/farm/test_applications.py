@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from builder.farm import applications
+from builder.farm.db import applications
 from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.farm import TARGET, install

@@ -10,8 +10,8 @@ import httpx
 import pytest
 
 from builder.errors import Cause
-from builder.farm import simple
-from builder.farm.store import FileKind
+from builder.farm.store.files import FileKind
+from builder.farm.web import simple
 from tests.support.farm import TARGET, Farm, gauges, install, listed
 
 WHEEL = "demo_app-1.0-py3-none-any.whl"

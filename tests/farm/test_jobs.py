@@ -7,8 +7,8 @@ import pytest
 import sqlalchemy as sa
 
 from builder.errors import Cause
-from builder.farm import options
-from builder.farm.schema import builds, files, jobs
+from builder.farm.db.schema import builds, files, jobs
+from builder.farm.intake import options
 from builder.records.model import Failure
 from builder.settings import Settings
 from tests.support.dists import make_sdist, make_wheel

@@ -9,8 +9,9 @@ import httpx
 import pytest
 import sqlalchemy as sa
 
-from builder.farm import requires, schema
-from builder.farm.database import Database
+from builder.farm.db import schema
+from builder.farm.db.database import Database
+from builder.farm.store import requires
 from tests.support.farm import ROOT, TARGET, install
 
 RELEASE = "974fd59"

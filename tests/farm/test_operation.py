@@ -18,11 +18,11 @@ from alembic.migration import MigrationContext
 from alembic.script import ScriptDirectory
 
 from builder.errors import Cause
-from builder.farm import database, schema
 from builder.farm.config import FarmConfig
-from builder.farm.store import FileKind
+from builder.farm.db import database, schema
+from builder.farm.store.files import FileKind
 from builder.farm.web import site
-from builder.farm.work.shared import FarmWheels
+from builder.farm.worker.shared import FarmWheels
 from builder.records.model import Failure
 from tests.support import standin
 from tests.support.farm import ROOT, TARGET, Farm, install
@@ -38,7 +38,7 @@ def test_the_migrations_make_the_schema(request, kind):
         }
         context = MigrationContext.configure(connection, opts=ours)
         assert compare_metadata(context, schema.metadata) == []
-    scripts = ScriptDirectory(ROOT / "builder/farm/migrations")
+    scripts = ScriptDirectory(ROOT / "builder/farm/db/migrations")
     assert scripts.get_heads() == [database.REVISION]
 
 

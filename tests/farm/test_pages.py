@@ -10,8 +10,8 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from builder.errors import Cause
-from builder.farm.search import parse_query
 from builder.farm.web import logs
+from builder.farm.web.search import parse_query
 from builder.records.model import BuildWarning, Failure, Repair
 from builder.records.recipe import Recipe
 from tests.support.farm import TARGET, Farm, Proxy, gauges, install

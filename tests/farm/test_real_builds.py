@@ -7,7 +7,7 @@ from io import BytesIO
 import httpx
 import sqlalchemy as sa
 
-from builder.farm.schema import builds
+from builder.farm.db.schema import builds
 from tests.support.farm import TARGET, install, listed
 from tests.support.projects import tiny_sdist
 from tests.support.servers import wait_for

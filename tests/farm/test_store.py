@@ -8,9 +8,9 @@ from datetime import timedelta
 import pytest
 
 from builder.errors import UsageError
-from builder.farm import bucket, retention
 from builder.farm.config import FarmConfig
-from builder.farm.store import FileKind, Store
+from builder.farm.store import bucket, retention
+from builder.farm.store.files import FileKind, Store
 from tests.support.farm import Proxy
 
 

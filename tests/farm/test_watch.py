@@ -2,8 +2,8 @@ import json
 
 import pytest
 
-from builder.farm import catalogue
-from builder.farm.schema import watches
+from builder.farm.db import catalogue
+from builder.farm.db.schema import watches
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.farm import TARGET
 from tests.support.index import JSON, Reply

@@ -7,11 +7,11 @@ from types import SimpleNamespace
 import pytest
 import sqlalchemy as sa
 
-from builder.farm import database
-from builder.farm.releases import lock_project
-from builder.farm.schema import State, builds, files, jobs
-from builder.farm.work import maintenance
-from builder.farm.work.capacity import shortage
+from builder.farm.db import database
+from builder.farm.db.releases import lock_project
+from builder.farm.db.schema import State, builds, files, jobs
+from builder.farm.worker import maintenance
+from builder.farm.worker.capacity import shortage
 from builder.settings import Settings
 from tests.support.farm import TARGET
 from tests.support.servers import wait_for

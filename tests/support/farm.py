@@ -20,16 +20,16 @@ from packaging.version import Version
 from prometheus_client.parser import text_string_to_metric_families
 
 from builder.cli import main
-from builder.farm import simple
 from builder.farm.config import FarmConfig
-from builder.farm.identity import open_store
+from builder.farm.db.releases import Release
+from builder.farm.db.schema import State, jobs, releases
+from builder.farm.intake.submit import JobRequest, submit
 from builder.farm.jobstore import JobStore
 from builder.farm.queue import QueueEntry
-from builder.farm.releases import Release
-from builder.farm.schema import State, jobs, releases
-from builder.farm.submit import JobRequest, submit
-from builder.farm.work.attempt import Pipeline, Runner
-from builder.farm.work.processor import JobProcessor
+from builder.farm.store.files import open_store
+from builder.farm.web import simple
+from builder.farm.worker.attempt import Pipeline, Runner
+from builder.farm.worker.processor import JobProcessor
 from builder.settings import DEFAULT_TARGET, Settings
 from tests.support import standin
 from tests.support.servers import wait_for

@@ -108,7 +108,7 @@ def inputs_key(spec, settings):
 
 if __name__ == "__main__":
     from builder.cli import main
-    from builder.farm.work import worker
+    from builder.farm.worker import slot
 
-    worker.Pipeline = partial(worker.Pipeline, build, verify, inputs_key)
+    slot.Pipeline = partial(slot.Pipeline, build, verify, inputs_key)
     main()

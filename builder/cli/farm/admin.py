@@ -33,10 +33,10 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     Example:
       builder farm status --json
     """
-    from builder.farm.applications import listing_query, progress
-    from builder.farm.database import Database
-    from builder.farm.failures import groups
-    from builder.farm.status import totals, workers
+    from builder.farm.db.applications import listing_query, progress
+    from builder.farm.db.database import Database
+    from builder.farm.db.failures import groups
+    from builder.farm.db.status import totals, workers
 
     with Database.open(farm).read() as connection:
         counts, running = totals(connection), workers(connection)
@@ -102,8 +102,8 @@ def jobs(
       builder farm jobs --state failed
       builder farm jobs 'pillow>=11' --json
     """
-    from builder.farm.control import listing
-    from builder.farm.database import Database
+    from builder.farm.db.database import Database
+    from builder.farm.intake.control import listing
 
     chosen = selections(specs, settings, everything=not specs, cause=cause, group=group)
     with Database.open(farm).read() as connection:
@@ -125,10 +125,10 @@ def export(farm: "FarmConfig", settings: Settings, folder: Path) -> None:
     Example:
       builder farm export /var/www/wheels --target bookworm-armv7l
     """
-    from builder.farm.catalogue import target_serials
-    from builder.farm.database import Database
-    from builder.farm.export import export as export_target
-    from builder.farm.identity import open_store
+    from builder.farm.db.catalogue import target_serials
+    from builder.farm.db.database import Database
+    from builder.farm.store.files import open_store
+    from builder.farm.web.export import export as export_target
     from builder.targets.definition import load_target
 
     database = Database.open(farm)
@@ -157,9 +157,9 @@ def prune(farm: "FarmConfig", days: int) -> None:
     Example:
       builder farm prune --days 30
     """
-    from builder.farm import retention
-    from builder.farm.database import Database
-    from builder.farm.identity import open_store
+    from builder.farm.db.database import Database
+    from builder.farm.store import retention
+    from builder.farm.store.files import open_store
 
     database = Database.open(farm)
     attempts, files, size = retention.prune(database, open_store(farm, database), timedelta(days))
@@ -179,9 +179,9 @@ def check(farm: "FarmConfig", thorough: bool) -> None:
     Example:
       builder farm check --thorough
     """
-    from builder.farm import retention
-    from builder.farm.database import Database
-    from builder.farm.identity import open_store
+    from builder.farm.db.database import Database
+    from builder.farm.store import retention
+    from builder.farm.store.files import open_store
 
     database = Database.open(farm)
     store = open_store(farm, database, claim=False)

@@ -13,9 +13,9 @@ from builder.settings import Settings
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
-    from builder.farm.control import Selection
+    from builder.farm.intake.control import JobFilter
+    from builder.farm.intake.submit import Change
     from builder.farm.jobstore import JobStore
-    from builder.farm.submit import Change
 
 _some_specs = click.argument("specs", nargs=-1, required=True, metavar="SPEC...")
 _any_specs = click.argument("specs", nargs=-1, metavar="[SPEC]...")
@@ -57,8 +57,8 @@ def retry(
       builder farm retry --cause timeout --timeout 7200
       builder farm retry --all
     """
-    from builder.farm import control
-    from builder.farm.schema import State
+    from builder.farm.db.schema import State
+    from builder.farm.intake import control
 
     everything |= bool(cause or group) and not specs
     states = [State.FAILED] if everything else [State.FAILED, State.CANCELLED, State.SKIPPED]
@@ -90,7 +90,7 @@ def cancel(
     Example:
       builder farm cancel 'numpy<2' --target bookworm-armv7l
     """
-    from builder.farm import control
+    from builder.farm.intake import control
 
     chosen = selections(specs, settings, everything=everything)
     _apply(farm, chosen, control.cancel, "No job there is queued or running.")
@@ -108,7 +108,7 @@ def skip(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], reason:
     Example:
       builder farm skip pywin32 --reason "Windows only"
     """
-    from builder.farm import control
+    from builder.farm.intake import control
     from builder.targets.definition import load_target
 
     targets = [load_target(name).name for name in settings.target]
@@ -133,7 +133,7 @@ def withdraw(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...], rea
     Example:
       builder farm withdraw pillow==11.0.0 --reason "Built without WebP"
     """
-    from builder.farm import control
+    from builder.farm.intake import control
 
     reason = control.checked_reason(reason)
     _apply(
@@ -155,7 +155,7 @@ def restore(farm: "FarmConfig", settings: Settings, specs: tuple[str, ...]) -> N
     Example:
       builder farm restore pillow==11.0.0
     """
-    from builder.farm import control
+    from builder.farm.intake import control
 
     why_none = "No wheel there is withdrawn, or its release has left its index."
     _apply(farm, selections(specs, settings), control.restore, why_none)
@@ -175,7 +175,7 @@ def verify(
     Example:
       builder farm verify markupsafe==3.0.2
     """
-    from builder.farm import control
+    from builder.farm.intake import control
 
     chosen = selections(specs, settings, everything=everything)
     _apply(farm, chosen, control.reverify, "No release there is built.")
@@ -188,11 +188,11 @@ def selections(
     everything: bool = False,
     cause: str | None = None,
     group: str | None = None,
-) -> list["Selection"]:
+) -> list["JobFilter"]:
     """Select the jobs that specs name, on every target unless the command line names some."""
-    from builder.farm import intake
-    from builder.farm.control import Selection
-    from builder.farm.failures import GROUP_ID
+    from builder.farm.db.failures import GROUP_ID
+    from builder.farm.intake import add as intake
+    from builder.farm.intake.control import JobFilter
     from builder.targets.definition import load_target
 
     if everything == bool(specs):
@@ -203,7 +203,7 @@ def selections(
             hint="Copy it from `builder farm status`, or from the page /jobs?state=failed.",
         )
     named = settings.target if is_given("target") else ()
-    common = Selection(
+    common = JobFilter(
         targets=tuple(load_target(name).name for name in named), cause=cause, group=group
     )
     if everything:
@@ -214,8 +214,8 @@ def selections(
 
 def _apply(
     farm: "FarmConfig",
-    chosen: Sequence["Selection"],
-    action: Callable[["JobStore", "Selection"], list["Change"]],
+    chosen: Sequence["JobFilter"],
+    action: Callable[["JobStore", "JobFilter"], list["Change"]],
     why_none: str,
 ) -> None:
     from builder.farm.jobstore import JobStore

@@ -16,9 +16,9 @@ from builder.settings import Settings, parse_moment
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
-    from builder.farm.database import Row
-    from builder.farm.deps import DependencyQueuer
-    from builder.farm.intake import News
+    from builder.farm.db.database import Row
+    from builder.farm.intake.add import News
+    from builder.farm.intake.deps import DependencyQueuer
     from builder.farm.jobstore import JobStore
 
 _files = click.option(
@@ -61,7 +61,7 @@ def add(
       builder farm add -r requirements.txt --if-needed
       builder farm add --deps -r uv.lock
     """
-    from builder.farm import intake
+    from builder.farm.intake import add as intake
     from builder.farm.jobstore import JobStore
 
     if not (specs or files):
@@ -116,10 +116,11 @@ def watch(
       builder farm watch -r projects.txt --since 2025-01-01 --schedule '0 * * * *'
       builder farm watch --deps 'octoprint>=1.10'
     """
-    from builder.farm import intake, watchlist
     from builder.farm.config import check_schedule
+    from builder.farm.intake import add as intake
+    from builder.farm.intake import watchlist
+    from builder.farm.intake.watch import check
     from builder.farm.jobstore import JobStore
-    from builder.farm.watch import check
     from builder.targets.definition import load_target
 
     if everything and (latest or since):
@@ -179,7 +180,9 @@ def unwatch(
       builder farm unwatch pyyaml
       builder farm unwatch -r uv.lock
     """
-    from builder.farm import applications, intake, watchlist
+    from builder.farm.db import applications
+    from builder.farm.intake import add as intake
+    from builder.farm.intake import watchlist
     from builder.farm.jobstore import JobStore
 
     if not (projects or files):
@@ -215,7 +218,7 @@ def _add_application(
     options: Mapping[str, object],
     schedule: str | None,
 ) -> int:
-    from builder.farm.deps import read_applications
+    from builder.farm.intake.deps import read_applications
     from builder.farm.jobstore import JobStore
 
     read = read_applications(specs, files, settings, priority, options, schedule)
@@ -226,14 +229,14 @@ def _add_application(
 
 
 def _queuer(farm: "FarmConfig", jobstore: "JobStore") -> "DependencyQueuer":
-    from builder.farm.deps import DependencyQueuer
-    from builder.farm.identity import open_store
+    from builder.farm.intake.deps import DependencyQueuer
+    from builder.farm.store.files import open_store
 
     return DependencyQueuer(jobstore, open_store(farm, jobstore.database, claim=False), farm)
 
 
 def _watched_applications(jobstore: "JobStore") -> Sequence["Row"]:
-    from builder.farm.applications import watched
+    from builder.farm.db.applications import watched
 
     with jobstore.database.read() as connection:
         return watched(connection)
@@ -259,7 +262,7 @@ def _start_of(date: str) -> datetime:
 
 
 def _show_watches(jobstore: "JobStore", farm: "FarmConfig") -> None:
-    from builder.farm.watchlist import named
+    from builder.farm.intake.watchlist import named
 
     with jobstore.database.read() as connection:
         watches = named(connection)

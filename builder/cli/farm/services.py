@@ -33,7 +33,7 @@ def up(farm: "FarmConfig", settings: Settings) -> int:
     """
     from builder.farm.processes import supervise
     from builder.farm.web.server import server_task
-    from builder.farm.work.worker import worker_tasks
+    from builder.farm.worker.slot import worker_tasks
 
     tasks = [*worker_tasks(farm, settings, drain=False), server_task(farm)]
     return supervise(tasks, grace=farm.grace)
@@ -56,7 +56,7 @@ def worker(farm: "FarmConfig", settings: Settings, drain: bool) -> int:
       builder farm worker --drain
     """
     from builder.farm.processes import supervise
-    from builder.farm.work.worker import worker_tasks
+    from builder.farm.worker.slot import worker_tasks
 
     return supervise(worker_tasks(farm, settings, drain=drain), grace=farm.grace)
 

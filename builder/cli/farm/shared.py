@@ -15,7 +15,7 @@ from builder.settings import Settings
 from builder.util.text import without_credentials
 
 if TYPE_CHECKING:
-    from builder.farm.submit import Change
+    from builder.farm.intake.submit import Change
 
 BUILD = {
     name: flag
@@ -65,7 +65,7 @@ def is_given(name: str) -> bool:
 
 def job_options(settings: Settings) -> dict[str, object]:
     """Collect the flags of this command line that workers are to apply."""
-    from builder.farm.options import capture
+    from builder.farm.intake.options import capture
 
     # Constraints choose the release, which is done before there is a job.
     names = [name for name in _JOB_SETTINGS if is_given(name) and name != "constraint"]

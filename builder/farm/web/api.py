@@ -7,9 +7,8 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
-from builder.farm.identity import check_identity
-from builder.farm.schema import identity
-from builder.farm.store import FileKind
+from builder.farm.db.schema import identity
+from builder.farm.store.files import FileKind, check_identity
 from builder.farm.web.metrics import metrics
 from builder.farm.web.piwheels import project_json
 from builder.farm.web.responses import conditional

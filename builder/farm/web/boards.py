@@ -7,12 +7,6 @@ from builder.errors import BuilderError
 from builder.platforms import Platform
 from builder.targets.definition import outline_of
 
-_BOARDS = {
-    "armv6l": "every Raspberry Pi, the Pi 1, Zero and Zero W included",
-    "armv7l": "Raspberry Pi 2, 3, 4, 5, 400 and Zero 2 W, BeagleBone and other ARMv7 boards",
-    "aarch64": "Raspberry Pi 3, 4, 5, 400 and Zero 2 W, and other ARMv8 boards",
-}
-_BITS = {"armhf": "32-bit ", "armel": "32-bit ", "arm64": "64-bit "}
 _RELEASES = {"bullseye": 11, "bookworm": 12, "trixie": 13, "forky": 14}
 
 
@@ -33,11 +27,16 @@ def describe_target(name: str) -> TargetFacts | None:
     except BuilderError:
         return None
     platform, source = target.platform, target.sources[0]
+    boards = platform.hardware.boards or f"{platform.machine} machines"
     if source.url is None and source.suite in _RELEASES:
-        systems = "Raspberry Pi OS" + " or Debian" * (platform.machine != "armv6l")
-        release = f"{systems} {_RELEASES[source.suite]} ({source.suite})"
-        system = _BITS.get(platform.architecture, "") + release
+        fits = {
+            "Raspberry Pi OS": "Raspberry Pi" in boards,
+            "Debian": not platform.root_needs_newer_cpu,
+        }
+        systems = " or ".join(filter(fits.get, fits))
+        system = (
+            f"{platform.hardware.bits}-bit {systems} {_RELEASES[source.suite]} ({source.suite})"
+        )
     else:
         system = target.description or source.suite
-    boards = _BOARDS.get(platform.machine, f"{platform.machine} machines")
     return TargetFacts(boards, system, source.suite, platform)

@@ -7,8 +7,8 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from builder.errors import BuilderError
-from builder.farm import catalogue, verdicts
-from builder.farm.store import FileKind, Store
+from builder.farm.db import catalogue
+from builder.farm.store.files import FileKind, Store
 from builder.farm.web import logs, provenance
 from builder.farm.web.install import Installer, Offer
 from builder.farm.web.render import Paging, number_in, render
@@ -55,10 +55,10 @@ def _build(site: Site, request: Request) -> Response:
             "installs": installer.installs([offer] if is_preferred else []),
             "attempts": Paging.of(request).read(connection, catalogue.attempts_query(build.job_id)),
             "rebuilds": Paging.of(request, "rebuilds").read(
-                connection, verdicts.rebuilds_query(files)
+                connection, catalogue.rebuilds_query(files)
             ),
             "documents": provenance.links(connection, build),
-            "verification": verdicts.verification_of(connection, build),
+            "verification": catalogue.verification_of(connection, build),
         }
     return render(
         site,

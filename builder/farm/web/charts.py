@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 
 import sqlalchemy as sa
 
-from builder.farm import status
-from builder.farm.database import now
+from builder.farm.db import status
+from builder.farm.db.database import now
 
 # Seconds in a bar, bars, and how a bar's time is written.
 SPANS = {

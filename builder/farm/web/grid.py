@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
-from builder.farm.database import Row
-from builder.farm.joblist import LAST_ATTEMPT
-from builder.farm.schema import Kind, State, Verdict, files, jobs
+from builder.farm.db.database import Row
+from builder.farm.db.schema import Kind, Rebuild, State, files, jobs
+from builder.farm.web.joblist import LAST_ATTEMPT
 
 # Written into the statement: binding fifty numbers takes longer than the query does.
 _IDS = sa.bindparam("ids", expanding=True, literal_execute=True, type_=sa.Integer)
@@ -21,10 +21,10 @@ _WHEELS = (
     .where(files.c.release_id.in_(_IDS))
     .order_by(files.c.published)
 )
-_BADGES = {Verdict.UNCHECKED: State.BUILT, Verdict.FAILED: "rebuild-failed"}
+_BADGES = {Rebuild.UNCHECKED: State.BUILT, Rebuild.FAILED: "rebuild-failed"}
 
 
-class Entry(NamedTuple):
+class CellItem(NamedTuple):
     """Describe a wheel or a job in a cell of the table."""
 
     state: str
@@ -33,20 +33,20 @@ class Entry(NamedTuple):
     size: int | None = None
 
 
-def cells(connection: sa.Connection, shown: Sequence[Row]) -> dict[tuple[int, str], list[Entry]]:
+def cells(connection: sa.Connection, shown: Sequence[Row]) -> dict[tuple[int, str], list[CellItem]]:
     """Map each release id and target to its wheel, and to its job where that has more to say."""
-    wheels: dict[tuple[int, str], Entry] = {}
+    wheels: dict[tuple[int, str], CellItem] = {}
     present = {"ids": [release.id for release in shown if not release.removed]}
     for release, target, build, size, verdict, why in connection.execute(_WHEELS, present).all():
         if why is None:
-            wheels[release, target] = Entry(_BADGES.get(verdict, verdict), build, size=size)
+            wheels[release, target] = CellItem(_BADGES.get(verdict, verdict), build, size=size)
         elif not (earlier := wheels.get((release, target))) or earlier.size is None:
-            wheels[release, target] = Entry(State.WITHDRAWN, build, why)
+            wheels[release, target] = CellItem(State.WITHDRAWN, build, why)
     found = {key: [wheel] for key, wheel in wheels.items()}
     every = {"ids": [release.id for release in shown]}
     for release, target, kind, state, reason, build in connection.execute(_JOBS, every).all():
         is_told = state in (State.BUILT, State.WITHDRAWN) and (release, target) in wheels
         if kind == Kind.BUILD and not is_told:
-            entry = Entry("removed" if state == State.BUILT else state, build, reason)
+            entry = CellItem("removed" if state == State.BUILT else state, build, reason)
             found.setdefault((release, target), []).append(entry)
     return found

@@ -5,9 +5,10 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 from starlette.routing import Route
 
-from builder.farm import catalogue, simple
-from builder.farm.database import Database
-from builder.farm.store import FileKind, Store
+from builder.farm.db import catalogue
+from builder.farm.db.database import Database
+from builder.farm.store.files import FileKind, Store
+from builder.farm.web import simple
 from builder.farm.web.responses import (
     Memo,
     byte_span,

@@ -14,10 +14,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from builder.farm.catalogue import IS_LISTED
-from builder.farm.database import Row
-from builder.farm.schema import Kind, State, files, jobs, releases, upstream_wheels
-from builder.farm.upstream import PUBLISHES_A_WHEEL
+from builder.farm.db.catalogue import IS_LISTED
+from builder.farm.db.database import Row
+from builder.farm.db.schema import Kind, State, files, jobs, releases, upstream_wheels
+from builder.farm.intake.upstream import PUBLISHES_A_WHEEL
 from builder.farm.web.boards import describe_target
 from builder.index.filenames import parse_requirement
 from builder.index.pins import is_exact

@@ -1,4 +1,4 @@
-"""Report the farm's state to Prometheus."""
+"""AttemptReport the farm's state to Prometheus."""
 
 from collections.abc import Iterator
 
@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from starlette.requests import Request
 from starlette.responses import Response
 
-from builder.farm import status
+from builder.farm.db import status
 from builder.farm.web.site import Site
 
 _TEXT_FORMAT = "text/plain; version=0.0.4; charset=utf-8"

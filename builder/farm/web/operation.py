@@ -11,11 +11,12 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from builder.errors import Cause
-from builder.farm import applications, catalogue, joblist, status, watchlist
-from builder.farm.database import Row
-from builder.farm.failures import GROUP_ID
-from builder.farm.schema import Kind, Outcome, State, Verdict
-from builder.farm.web import charts
+from builder.farm.db import applications, catalogue, status
+from builder.farm.db.database import Row
+from builder.farm.db.failures import GROUP_ID
+from builder.farm.db.schema import Kind, Outcome, Rebuild, State
+from builder.farm.intake import watchlist
+from builder.farm.web import charts, joblist
 from builder.farm.web.render import ROWS, Paging, render
 from builder.farm.web.site import Site
 
@@ -34,7 +35,7 @@ def _jobs(site: Site, request: Request) -> Response:
     with site.database.read() as connection:
         targets = list(catalogue.target_serials(connection))
     target, cause = _choice(request, "target", targets), _choice(request, "cause", list(Cause))
-    wheel = _choice(request, "wheel", ["listed", *Verdict])
+    wheel = _choice(request, "wheel", ["listed", *Rebuild])
     span = _choice(request, "span", charts.SPANS)
     outcome = _choice(request, "outcome", [Outcome.BUILT, Outcome.FAILED])
     kind = Kind(_choice(request, "kind", list(Kind)) or Kind.BUILD)

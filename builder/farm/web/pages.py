@@ -12,8 +12,8 @@ from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from builder.farm import applications, catalogue, search
-from builder.farm.web import grid
+from builder.farm.db import applications, catalogue
+from builder.farm.web import grid, search
 from builder.farm.web.install import Installer, application_commands, commands
 from builder.farm.web.render import Paging, render
 from builder.farm.web.responses import moved, project_name

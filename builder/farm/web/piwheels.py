@@ -9,13 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from builder.farm import catalogue, schema
-from builder.farm.database import Row
-from builder.farm.requires import stored_columns
-from builder.farm.store import Store
+from builder.farm.db import catalogue, schema
+from builder.farm.db.database import Row
+from builder.farm.store.files import Store
+from builder.farm.store.requires import stored_columns
 from builder.farm.web.responses import conditional, project_name, tagged
 from builder.farm.web.site import Site
-from builder.index.locations import default_index
+from builder.index.addresses import default_index
 
 
 def project_json(site: Site, request: Request) -> Response:

@@ -9,9 +9,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from builder.farm.database import Row
-from builder.farm.schema import builds
-from builder.farm.store import FileKind
+from builder.farm.db.database import Row
+from builder.farm.db.schema import builds
+from builder.farm.store.files import FileKind
 from builder.farm.web.responses import conditional
 from builder.farm.web.site import Site
 

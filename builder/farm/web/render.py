@@ -11,7 +11,7 @@ import sqlalchemy as sa
 from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
-from builder.farm.database import Select, now
+from builder.farm.db.database import Select, now
 from builder.farm.web.boards import describe_target
 from builder.farm.web.site import Site
 from builder.util.text import format_size, printable
@@ -39,18 +39,18 @@ class Paging(NamedTuple):
         """Give the number of rows to read: one more than is shown tells that a page follows."""
         return self.size + 1
 
-    def page(self, rows: Sequence[Any]) -> "Page":
+    def page(self, rows: Sequence[Any]) -> "RowPage":
         """Make the page from the rows that start at `offset`."""
-        return Page(rows[: self.size], len(rows) > self.size, self.parameter, self.number)
+        return RowPage(rows[: self.size], len(rows) > self.size, self.parameter, self.number)
 
-    def cut(self, whole: Sequence[Any]) -> "Page":
+    def cut(self, whole: Sequence[Any]) -> "RowPage":
         return self.page(whole[self.offset : self.offset + self.limit])
 
-    def read(self, connection: sa.Connection, query: Select) -> "Page":
+    def read(self, connection: sa.Connection, query: Select) -> "RowPage":
         return self.page(connection.execute(query.offset(self.offset).limit(self.limit)).all())
 
 
-class Page(NamedTuple):
+class RowPage(NamedTuple):
     """Hold one page of a list, for the template macro `pager`."""
 
     rows: Sequence[Any]

@@ -21,9 +21,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from builder.errors import BuilderError, UsageError
 from builder.farm.config import FarmConfig
-from builder.farm.database import Database
-from builder.farm.identity import open_store
+from builder.farm.db.database import Database
 from builder.farm.processes import Stop, Task
+from builder.farm.store.files import open_store
 from builder.farm.web import api, build, operation, pages, provenance
 from builder.farm.web.index import Index
 from builder.farm.web.render import render

@@ -13,10 +13,11 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
 from builder.errors import BuilderError
-from builder.farm import catalogue, failures, search, status
 from builder.farm.config import FarmConfig
-from builder.farm.database import Database, Row, now
-from builder.farm.store import Store
+from builder.farm.db import catalogue, failures, status
+from builder.farm.db.database import Database, Row, now
+from builder.farm.store.files import Store
+from builder.farm.web import search
 from builder.farm.web.responses import Memo
 
 log = logging.getLogger(__name__)

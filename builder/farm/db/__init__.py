@@ -1,0 +1,1 @@
+"""The catalogue: its tables, and the queries on them."""

@@ -1,0 +1,1 @@
+"""What turns an operator's commands, and an index's news, into jobs."""

@@ -1,0 +1,1 @@
+"""The farm's files, in a folder or a bucket."""
