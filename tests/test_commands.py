@@ -63,7 +63,10 @@ def test_help_imports_no_stage():
     [
         ("ver", ["verify"]),
         ("cache prune --old", ["--older-than"]),
-        ("run --target trixie-", ["trixie-aarch64", "trixie-armv6l", "trixie-armv7l"]),
+        (
+            "run --target trixie-",
+            ["trixie-aarch64", "trixie-armv6l", "trixie-armv7l", "trixie-riscv64"],
+        ),
         ("targets prepare bullseye-ar", ["bullseye-armv7l"]),
         ("verify wheel", ["files"]),
         ("run --wheel-dir out", ["files"]),
@@ -92,6 +95,16 @@ def test_bash_completes(typed, offered):
         ("run demo --wheeldir out", "--wheel-dir"),
         ("run demo --engine podmn", "Did you mean podman? The choices are: bwrap, docker, none,"),
         ("run demo --timeout 5m", "error: --timeout: Expected a number, got text."),
+        ("run demo --python 3.12 --python 3.13", "--python is given 2 times"),
+        ("run demo --test-command a --test-command b", "--test-command is given 2 times"),
+        ("run demo -i ./private -i ./public", "--index-url is given 2 times"),
+        ("shell demo --target trixie-armv7l --target trixie-aarch64", "takes one --target"),
+        ("replay a.log --target trixie-armv7l --target trixie-aarch64", "takes one --target"),
+        ("shell wheelhouse -C a=b --pre", "--pre, --config-settings would have no effect"),
+        ("shell demo --strict", "No such option"),
+        ("replay a.log --no-binary demo", "No such option"),
+        ("cache --json prune --all", "--json would have no effect before `prune`"),
+        ("targets --json list", "--json would have no effect before `list`"),
         ("build demo", "Did you mean run?"),
     ],
 )

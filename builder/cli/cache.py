@@ -40,7 +40,8 @@ def command(as_json: bool, settings: Settings) -> None:
     Example:
       builder cache prune --older-than 30d --max-size 10G
     """
-    if click.get_current_context().invoked_subcommand:
+    if subcommand := click.get_current_context().invoked_subcommand:
+        options.refuse_flags(["as_json"], f"before `{subcommand}`")
         return
     cache = Cache(settings.cache_dir)
     sizes = upkeep.sizes(upkeep.entries(cache))

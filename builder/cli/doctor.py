@@ -9,16 +9,13 @@ from builder.errors import Cause
 from builder.settings import Settings
 
 _COLOURS = {"ok": "green", "skipped": None, "warning": "yellow", "failed": "red"}
-_FLAGS = (
-    options.TARGET
-    | options.only("engine", "index_url", "extra_index_url", "no_extra_index")
-    | options.only("no_index", "find_links")
-    | options.NETWORK
-    | options.CACHE
-)
+_FLAGS = options.FETCHING | {
+    *("target", "python", "python_mirror", "engine"),
+    *("index_url", "extra_index_url", "no_extra_index", "no_index", "find_links"),
+}
 
 
-@click.command()
+@click.command(cls=options.SectionedCommand)
 @click.option("--json", "as_json", is_flag=True, help="Print the findings as one JSON object.")
 @options.with_settings(_FLAGS)
 def command(as_json: bool, settings: Settings) -> int:

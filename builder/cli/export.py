@@ -10,10 +10,10 @@ from builder.settings import Settings
 from builder.util.text import format_size
 
 
-@click.command()
+@click.command(cls=options.SectionedCommand)
 @click.argument("path", metavar="RECORD|FOLDER", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Default: beside it.")
-@options.with_settings(options.only("find_links") | options.NETWORK | options.CACHE)
+@options.with_settings(options.FETCHING | {"find_links"})
 def command(path: Path, output: Path | None, settings: Settings) -> None:
     """Pack a RECORD or a wheel FOLDER, with all inputs, for `builder verify` to take offline.
 

@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import click
-from click.core import ParameterSource
 
 from builder.cli import options
 from builder.cli.outcome import show_result
@@ -9,18 +8,21 @@ from builder.cli.progress import Display, quiet_option, verbose_option
 from builder.cli.report import say
 from builder.piplog.reader import LogSummary, read_log
 from builder.records.model import Record
-from builder.reproduce.replay import file_differences, replay
-from builder.settings import Settings
+from builder.reproduce.replay import file_differences, nearest_target, replay
+from builder.settings import DECLARED, Group, Settings, names_in
 
+# A replay always builds again, from source, and with no repair or shipped recipe.
+_SETTLED = {"rebuild", "no_binary", "no_repair", "no_shipped_recipes"}
+_FLAGS = DECLARED.keys() - names_in(Group.WHEELHOUSE, Group.PROOF) - _SETTLED
 _MOST_SHOWN = 20
 
 
-@click.command()
+@click.command(cls=options.SectionedCommand)
 @click.argument("pip_log", metavar="LOG", type=options.PATH)
 @click.option("--json", "as_json", is_flag=True, help="Print the record on one line.")
 @verbose_option
 @quiet_option
-@options.with_settings(options.EVERYTHING)
+@options.with_settings(_FLAGS, chooses_targets=True)
 def command(pip_log: Path, as_json: bool, verbose: int, quiet: int, settings: Settings) -> int:
     """Rebuild what a pip LOG shows, with the build requirements that it names.
 
@@ -31,10 +33,14 @@ def command(pip_log: Path, as_json: bool, verbose: int, quiet: int, settings: Se
     Example:
       builder replay failed-on-the-pi.log
     """
+    options.refuse_second_target(settings)
     log = read_log(pip_log)
-    given = click.get_current_context().get_parameter_source("target")
+    if not options.is_given("target"):
+        settings = settings.replace(target=(nearest_target(log).name,))
+    wanted = settings.python if options.is_given("target") or options.is_given("python") else None
+    settings = options.with_python(settings.replace(python=wanted))
     with Display(verbose=verbose, quiet=quiet) as display, display.watch(log.package) as emit:
-        result = replay(log, settings, emit, choose_target=given is not ParameterSource.COMMANDLINE)
+        result = replay(log, settings, emit, choose_target=False)
     status = show_result(result, as_json=as_json, quiet=display.quiet)
     say(_comparison(log, result.record), label="against the log:")
     return status

@@ -16,7 +16,7 @@ from builder.errors import BuildFailure, UsageError
 from builder.events import Emit
 from builder.pipeline.outputs import Result
 from builder.records.model import Record
-from builder.settings import Settings
+from builder.settings import DECLARED, Settings
 from builder.tree.request import Request, read_requests
 from builder.wheelhouse.api import fill
 from builder.wheelhouse.model import Wheelhouse
@@ -41,7 +41,7 @@ _SPLIT_SPEC = re.compile(
 @click.option("--dry-run", is_flag=True, help="Show what would be taken, reused or built.")
 @verbose_option
 @quiet_option
-@options.with_settings(options.WHEELHOUSE | options.PROOF | options.EVERYTHING, of_projects=True)
+@options.with_settings(DECLARED, of_projects=True)
 def command(
     specs: tuple[str, ...],
     files: tuple[Path, ...],

@@ -10,14 +10,25 @@ from builder.pipeline.context import open_context
 from builder.pipeline.history import LastFailure
 from builder.pipeline.shell import open_shell
 from builder.resolve.spec import parse_spec
-from builder.settings import Settings
+from builder.settings import DECLARED, Group, Settings, names_in
 from builder.wheelhouse.shell import is_wheel_folder, open_wheelhouse_shell
+
+_FLAGS = (
+    DECLARED.keys()
+    - names_in(Group.WHEELHOUSE, Group.PROOF)
+    - {"log", "no_binary", "strict", "rebuild", "compile_cache"}
+)
+_FOR_A_FOLDER = (
+    options.FETCHING
+    | names_in(Group.TARGET, Group.LIMITS) - {"max_rounds", "max_depth"}
+    | {"python_mirror", "wheel_dir", "apt", "allow_network", "engine", "jobs"}
+)
 
 
 @click.command(cls=options.SectionedCommand)
 @click.argument("spec", metavar="SPEC|FOLDER", shell_complete=options.PATH.shell_complete)
 @click.argument("words", metavar="[-- COMMAND]", nargs=-1)
-@options.with_settings(options.EVERYTHING)
+@options.with_settings(_FLAGS)
 def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
     """Open a shell, or run one command, in the target. Nothing that you do there is kept.
 
@@ -29,6 +40,7 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
       builder shell pillow==11.0.0 --apt libwebp-dev
       builder shell wheelhouse -- python -c 'import PIL'
     """
+    options.refuse_second_target(settings)
     for path in settings.constraint:
         if not path.exists():
             raise UsageError(
@@ -47,6 +59,9 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
             say(build, label="The command that failed:" if failure else "To build the wheel:")
 
         if is_wheel_folder(Path(spec), settings):
+            options.refuse_flags(_FLAGS - _FOR_A_FOLDER, "on a folder of wheels, which are built")
+            # What the user's file adds to builds is not on the board.
+            settings = settings if options.is_given("apt") else settings.replace(apt=())
             return open_wheelhouse_shell(Path(spec), words, settings, emit, greet)
         with open_context(settings) as ctx:
             return open_shell(ctx, parse_spec(spec), words, emit, greet)

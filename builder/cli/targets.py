@@ -13,9 +13,9 @@ from builder.settings import Settings
 from builder.targets import detect, upkeep
 from builder.targets.debian.locks import TargetLock, stored_lock
 from builder.targets.definition import Target, all_targets, load_target
-from builder.util.text import decode, format_size, printable_lines
+from builder.util.text import decode, format_size, printable
 
-_FLAGS = options.TARGET | options.SANDBOX | options.NETWORK | options.CACHE
+_FLAGS = options.FETCHING | {"target", "python", "python_mirror", "engine", "emulate_all", "jobs"}
 _names = click.argument(
     "names", metavar="[NAME]...", nargs=-1, shell_complete=options.complete_target
 )
@@ -36,8 +36,12 @@ def command(as_json: bool, settings: Settings) -> None:
     Example:
       builder targets prepare trixie-aarch64
     """
-    if not click.get_current_context().invoked_subcommand:
+    if not (subcommand := click.get_current_context().invoked_subcommand):
         _list(settings, as_json)
+    elif subcommand == "detect":
+        options.refuse_flags(["as_json", "cache_dir", "config"], "before `detect`")
+    else:
+        options.refuse_flags(["as_json"], f"before `{subcommand}`")
 
 
 @command.command("list")
@@ -67,16 +71,16 @@ def detect_command(answer: BinaryIO | None) -> None:
         return
     if len(data := answer.read(detect.LONGEST_ANSWER + 1)) > detect.LONGEST_ANSWER:
         raise UsageError("That is far longer than what the script prints.")
-    choice = detect.choose("\n".join(printable_lines(decode(data).encode())))
+    choice = detect.choose("\n".join(map(printable, decode(data).splitlines())))
     for note in choice.notes:
         say(note, label="note:", colour="cyan")
     click.echo(" ".join(choice.flags))
 
 
-@command.command()
+@command.command(cls=options.SectionedCommand)
 @_names
 @_cross_compiler
-@options.with_settings(_FLAGS)
+@options.with_settings(_FLAGS, chooses_targets=True)
 def prepare(names: tuple[str, ...], cross_compiler: bool, settings: Settings) -> None:
     """Make targets ready now, rather than in their first build.
 
@@ -84,14 +88,14 @@ def prepare(names: tuple[str, ...], cross_compiler: bool, settings: Settings) ->
     Example:
       builder targets prepare bookworm-armv7l trixie-aarch64
     """
-    for target in map(load_target, names or settings.target):
+    for target in _named(names, settings):
         _prepare(target, settings, update=False, cross_compiler=cross_compiler)
 
 
-@command.command()
+@command.command(cls=options.SectionedCommand)
 @_names
 @_cross_compiler
-@options.with_settings(_FLAGS)
+@options.with_settings(_FLAGS, chooses_targets=True)
 def update(names: tuple[str, ...], cross_compiler: bool, settings: Settings) -> None:
     """Move targets to their sources' current packages. Without names: all that are prepared.
 
@@ -99,8 +103,11 @@ def update(names: tuple[str, ...], cross_compiler: bool, settings: Settings) -> 
     Example:
       builder targets update bookworm-armv7l
     """
-    in_use = [target for target in all_targets() if _lock(target, settings)]
-    for target in [load_target(name) for name in names] or in_use:
+    if names or options.is_given("target") or options.is_given("python"):
+        targets = _named(names, settings)
+    else:
+        targets = [target for target in all_targets() if _lock(target, settings)]
+    for target in targets:
         _prepare(target, settings, update=True, cross_compiler=cross_compiler)
 
 
@@ -124,6 +131,14 @@ def remove(names: tuple[str, ...], settings: Settings) -> None:
             _, size = upkeep.remove(cache, target, packages)
         state = "still in use by a build" if _lock(target, settings) else "removed"
         say(f"{target.name}: {state}; freed {format_size(size)}.", err=False)
+
+
+def _named(names: tuple[str, ...], settings: Settings) -> list[Target]:
+    """Load the targets that the arguments and --target name, or else those of the settings."""
+    if names:
+        flagged = settings.target if options.is_given("target") else ()
+        settings = settings.replace(target=tuple(dict.fromkeys((*names, *flagged))))
+    return [load_target(name) for name in options.with_python(settings).target]
 
 
 def _lock(target: Target, settings: Settings) -> TargetLock | None:

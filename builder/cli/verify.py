@@ -16,9 +16,15 @@ from builder.provenance.envelope import Verifier
 from builder.records.archive import Location, open_location
 from builder.reproduce.verify import Checks, Verification, verify_record
 from builder.reproduce.verify_folder import Status, Verdict, verify_folder
-from builder.settings import Settings
+from builder.settings import Group, Settings, names_in
 
-_FLAGS = options.only("find_links", "allow_network") | options.SANDBOX | options.NETWORK
+_FLAGS = (
+    options.FETCHING
+    | names_in(Group.LIMITS) - {"max_rounds"}
+    | {"find_links", "allow_network", "engine", "emulate_all", "jobs"}
+    # A record has only a digest of a value that may be secret, so it is given again.
+    | {"env", "config_settings", "recipe_dir"}
+)
 _MOST_SHOWN = 50
 
 
@@ -31,7 +37,7 @@ _MOST_SHOWN = 50
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @verbose_option
 @quiet_option
-@options.with_settings(_FLAGS | options.CACHE | options.LIMITS)
+@options.with_settings(_FLAGS)
 def command(
     path: Path,
     key: Path | None,
