@@ -1,7 +1,9 @@
 """What an sdist requires, as well as that can be told without waiting for its build."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 
 from builder.cache.store import digest
@@ -20,55 +22,72 @@ from builder.index.metadata import (
 from builder.records.model import Record
 from builder.resolve.distributions import MOST_TRIAL_BUILDS
 
-UNKNOWN = "only a build tells what it requires"
-_PRESUMED = "presumed to require what its wheel for another platform does"
 _LARGEST_WORTH_FETCHING = 5 * 10**6
+
+Known = Callable[[Candidate], Metadata | None]
+"""Gives the metadata of a wheel that was built from an sdist elsewhere. Called on any thread."""
+
+
+class Evidence(Enum):
+    """Where the requirements of a distribution are known from."""
+
+    WHEEL = auto()
+    DECLARED = auto()
+    """Its PKG-INFO where that is binding, or a folder's pyproject.toml."""
+    ANOTHER_WHEEL = auto()
+    """The release's wheel for another platform."""
+    NONE = auto()
 
 
 class MetadataPredictor:
     """Safe to share among threads."""
 
-    def __init__(self, finder: Finder) -> None:
+    def __init__(self, finder: Finder, known: Known | None = None) -> None:
         self._finder = finder
         self._cache = finder.fetcher.cache
         self._max_members = finder.settings.max_members
-        self.doubts: dict[str, str] = {}
-        """By an sdist's hash, why what it is presumed to require may be wrong."""
-        self._known: dict[str, Metadata] = {}
+        self._known = known
+        self._predictions: dict[str, tuple[Metadata, Evidence]] = {}
         self._built: dict[str, list[Metadata]] = {}
 
     def presume(self, candidate: Candidate, sdist: Path) -> Metadata:
-        """The best evidence there is. A build will confirm it."""
-        if sdist.name not in self._known:
-            found = self._built_before(candidate.name, sdist.name) or _declared(
-                candidate, metadata_of_sdist(sdist, self._max_members)
-            )
-            if not found:
-                other = self._of_another_wheel(candidate)
-                found = other or self._guess(candidate)
-                self.doubts[sdist.name] = _PRESUMED if other else UNKNOWN
-            self._known.setdefault(sdist.name, found)
-        return self._known[sdist.name]
+        return self.predict(candidate, sdist)[0]
+
+    def predict(self, candidate: Candidate, sdist: Path) -> tuple[Metadata, Evidence]:
+        """Go by the best evidence there is. A build will confirm it."""
+        if sdist.name not in self._predictions:
+            self._predictions.setdefault(sdist.name, self._best_evidence(candidate, sdist))
+        return self._predictions[sdist.name]
 
     def confirm(self, record: Record) -> bool:
-        """Learn from the wheel that was built. False if it is not as was presumed."""
+        """Learn from the wheel that was built. Return False if it is not as was presumed."""
         if not (record.source and record.wheel):
             return True
         sdist = record.source.sha256
         self._cache.save("built-from", self._key(sdist), record.wheel.sha256)
-        presumed = self._known.get(sdist)
+        presumed = self._predictions.get(sdist)
         if actual := self._built_before(record.package, sdist):
-            self._known[sdist] = actual
+            self._predictions[sdist] = actual, Evidence.WHEEL
             self._built.setdefault(record.package, []).append(actual)
-        return bool(actual and presumed and self._bearing(actual) == self._bearing(presumed))
+        return bool(actual and presumed and self._bearing(actual) == self._bearing(presumed[0]))
+
+    def _best_evidence(self, candidate: Candidate, sdist: Path) -> tuple[Metadata, Evidence]:
+        elsewhere = self._known(candidate) if self._known else None
+        if found := elsewhere or self._built_before(candidate.name, sdist.name):
+            return found, Evidence.WHEEL
+        if found := _declared(candidate, metadata_of_sdist(sdist, self._max_members)):
+            return found, Evidence.DECLARED
+        if found := self._of_another_wheel(candidate):
+            return found, Evidence.ANOTHER_WHEEL
+        return self._guess(candidate), Evidence.NONE
 
     def _bearing(self, metadata: Metadata) -> object:
-        """All that a resolution takes from it."""
+        """Return all that a resolution takes from it."""
         fits = python_fits(metadata.requires_python, self._finder.platform.python)
         return set(metadata.requirements or ()), metadata.extras, fits
 
     def _guess(self, candidate: Candidate) -> Metadata:
-        """Nothing, at first. Later the same as the last, or a conflict would build them all."""
+        """Guess nothing at first, and later the last one's, or a conflict would build them all."""
         built = self._built.get(candidate.name, [])
         if len(built) >= MOST_TRIAL_BUILDS:
             return replace(built[-1], version=candidate.version)
@@ -84,7 +103,7 @@ class MetadataPredictor:
         return None
 
     def _of_another_wheel(self, candidate: Candidate) -> Metadata | None:
-        """A release's wheels nearly always say the same, whatever platform each is for."""
+        """Read a wheel of the release. They nearly always agree, whatever their platforms."""
         with suppress(BuildFailure, BadMetadata):
             wheels = [
                 link

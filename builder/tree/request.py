@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import msgspec
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
@@ -17,6 +16,7 @@ from builder.index.urls import shown
 from builder.platforms import Platform
 from builder.recipes.files import recipe_from_flags
 from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
+from builder.resolve.graph import kernels_of
 from builder.resolve.requirements_file import read_constraints, read_requirements
 from builder.settings import Settings
 from builder.sources.sdist import expected_identity
@@ -35,17 +35,16 @@ class Request:
     target: Target
     settings: Settings
     entries: Sequence[Entry]
-    skipped: Sequence[Entry]
+    skipped: Sequence[Entry] = ()
     """Those whose markers are false."""
-    constraints: Sequence[Requirement]
+    constraints: Sequence[Requirement] = ()
     """Those that the files include. `settings.constraint` names more."""
-    hashes: Mapping[str, tuple[str, ...]]
-    files: Sequence[Path]
+    hashes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    files: Sequence[Path] = ()
     """Those that were named with -r."""
-    for_other_kernels: Mapping[str, Entry]
+    for_other_kernels: Mapping[str, Entry] = field(default_factory=dict)
     """By project, what the files list only for a 64-bit kernel, say, under a 32-bit target."""
-
-    test_requires: Sequence[Entry]
+    test_requires: Sequence[Entry] = ()
 
     @property
     def locked(self) -> set[str]:
@@ -56,6 +55,10 @@ class Request:
     @property
     def locked_files(self) -> dict[str, Sequence[Link]]:
         return {project_of(e): e.files for e in self.entries if e.files and e.is_from_an_index}
+
+    def names(self, project: str) -> bool:
+        """Tell whether the user asked for a project, and not only another project did."""
+        return any(e.project == project and e.origin != NOT_NAMED for e in self.entries)
 
     def with_entries(self, entries: Sequence[Entry]) -> "Request":
         """Return a request for other projects, under the same settings and constraints."""
@@ -134,13 +137,6 @@ def read_files(paths: Iterable[Path], settings: Settings) -> list[RequirementsFi
     files = [read_requirements(path, chosen) for path in paths]
     _check_offered(chosen, files)
     return files
-
-
-def kernels_of(platform: Platform) -> list[Platform]:
-    """List the platform as each kernel shows it. A 32-bit system may run on a 64-bit kernel."""
-    newer = ["armv7l", "armv8l", "aarch64"] if platform.machine.startswith("armv") else []
-    machines = dict.fromkeys([platform.machine, *newer])
-    return [msgspec.structs.replace(platform, machine=machine) for machine in machines]
 
 
 def _test_requires(settings: Settings) -> list[Entry]:

@@ -1,6 +1,7 @@
 """One request's resolution, which goes on without the projects that cannot be had."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -9,14 +10,17 @@ from packaging.utils import canonicalize_name
 from builder.errors import BuildFailure
 from builder.events import Emit, Event, Progress, Warned
 from builder.index.candidate import Candidate
+from builder.index.finder import Finder
 from builder.index.locked import LockedFiles
-from builder.pipeline.context import BuildContext
+from builder.index.metadata import Metadata
 from builder.resolve.failures import ProjectFailure
 from builder.resolve.requirements_file import read_constraints
-from builder.resolve.resolver import Resolved, resolve
-from builder.tree.prediction import MetadataPredictor
-from builder.tree.published import PublishedWheelCheck
-from builder.tree.request import NOT_NAMED, Request
+from builder.resolve.resolved import Resolved
+from builder.resolve.resolver import resolve
+from builder.tree.request import Request
+
+Held = Mapping[Resolved, Collection[str]]
+"""Wheels that are at hand, each with the extras that are asked of it."""
 
 # Beyond this many projects out of reach, it is the index that is down, and trying on is futile.
 _MOST_OUTAGES = 2
@@ -28,74 +32,64 @@ class Resolution:
     def __init__(
         self,
         request: Request,
-        ctx: BuildContext,
-        check: PublishedWheelCheck,
+        finder: Finder,
+        *,
+        presume: Callable[[Candidate, Path], Metadata],
+        reject: Callable[[Candidate, Path], str | None],
         build: Callable[[Candidate], Path],
         emit: Emit,
     ) -> None:
         """`build` is only for a source that tells its version in no other way."""
-        self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
+        settings = request.settings
         self.chosen: list[Resolved] = []
         self.unresolved: dict[str, ProjectFailure] = {}
-        self.doubts: list[Warned] = []
-        """Warnings that are true only once nothing is presumed any more."""
-        self._finder = ctx.finder.with_lock(LockedFiles(request.locked_files))
-        self.predictor = MetadataPredictor(self._finder)
-        self._request = request
-        self._check = check
-        self._build = build
+        self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
+        self._offline = settings.offline
         self._emit = emit
-        self._constraints = [*request.constraints, *read_constraints(request.settings.constraint)]
+        self._resolve = partial(
+            resolve,
+            finder=finder.with_lock(LockedFiles(request.locked_files)),
+            build=build,
+            presume=presume,
+            reject=reject,
+            constraints=[*request.constraints, *read_constraints(settings.constraint)],
+            locked=request.locked,
+            emit=self._listen,
+            prefer_binary=settings.prefer_binary,
+            no_binary=settings.no_binary,
+            hashes=request.hashes,
+            require_hashes=settings.require_hashes,
+        )
 
-    def run(self, held: Mapping[Resolved, Collection[str]], provided: Collection[str]) -> None:
-        """Resolve around the wheels that are `held`, each with its extras.
+    @property
+    def wheels(self) -> list[Resolved]:
+        return [each for each in self.chosen if each.candidate.is_wheel]
 
-        Whatever asks for a `provided` project is taken to be satisfied.
-        """
+    def run(self, more: Sequence[Requirement], held: Held, provided: Collection[str]) -> None:
+        """Resolve the request and `more`. Whatever asks for a `provided` project is satisfied."""
         self._emit(Progress("Resolving the requirements"))
+        pins = [
+            Requirement(f"{each.candidate.name}[{','.join(extras)}]=={each.candidate.version}")
+            for each, extras in held.items()
+        ]
         # A conflict may have come from a wrong presumption, so each is tried anew.
         self.unresolved = {name: f for name, f in self.unresolved.items() if f.cause.transient}
         while True:
             try:
-                self.chosen = self._resolve(held, [*provided, *self.unresolved])
+                self.chosen = self._resolve(
+                    [*pins, *self._roots, *more],
+                    installed=list(held),
+                    provided=[*provided, *self.unresolved],
+                )
                 return
             except ProjectFailure as failure:
                 if failure.project in self.unresolved:
                     raise
                 self.unresolved[failure.project] = failure
             outages = [each for each in self.unresolved.values() if each.cause.transient]
-            if len(outages) > _MOST_OUTAGES and not self._request.settings.offline:
+            if len(outages) > _MOST_OUTAGES and not self._offline:
                 self._give_up(outages[-1])
                 return
-
-    def is_named(self, project: str) -> bool:
-        return any(e.project == project and e.origin != NOT_NAMED for e in self._request.entries)
-
-    def _resolve(
-        self, held: Mapping[Resolved, Collection[str]], provided: Sequence[str]
-    ) -> list[Resolved]:
-        settings = self._request.settings
-        pins = [
-            Requirement(f"{each.candidate.name}[{','.join(extras)}]=={each.candidate.version}")
-            for each, extras in held.items()
-        ]
-        self.doubts.clear()
-        return resolve(
-            [*pins, *self._roots],
-            finder=self._finder,
-            build=self._build,
-            presume=self.predictor.presume,
-            constraints=self._constraints,
-            installed=list(held),
-            provided=provided,
-            locked=self._request.locked,
-            emit=self._listen,
-            prefer_binary=settings.prefer_binary,
-            no_binary=settings.no_binary,
-            hashes=self._request.hashes,
-            require_hashes=settings.require_hashes,
-            reject=self._check.reject,
-        )
 
     def _give_up(self, outage: ProjectFailure) -> None:
         message = f"Not tried, after several other projects failed like this: {outage.message}"
@@ -106,7 +100,6 @@ class Resolution:
                 self.unresolved.setdefault(name, ProjectFailure(name, failure))
 
     def _listen(self, event: Event) -> None:
-        if isinstance(event, Warned) and event.kind == "extra":
-            self.doubts.append(event)
-        else:
+        # Which extras an sdist has is known only once it is built. The finished tree tells.
+        if not (isinstance(event, Warned) and event.kind == "extra"):
             self._emit(event)

@@ -5,10 +5,11 @@ Each step is imported only when it is needed, since that takes longer than a rep
 
 from builder.pipeline.context import BuildContext, open_context
 from builder.provenance.files import signer_for
+from builder.tree.buildable import Buildable
 from builder.tree.request import Request
-from builder.wheelhouse.builds import Build, Builds
+from builder.tree.schedule import Builds, Observer
 from builder.wheelhouse.folder import no_stale_lock
-from builder.wheelhouse.model import Observer, Wheelhouse
+from builder.wheelhouse.model import Member, Wheelhouse
 
 
 def fill(request: Request, observer: Observer) -> Wheelhouse:
@@ -34,13 +35,13 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
 
 
 def _build_named(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
-    wanted = [Build.of(entry, request) for entry in request.distinct_entries()]
+    wanted = [Buildable.of(entry, request) for entry in request.distinct_entries()]
     with Builds(ctx, observer, live_log=len(wanted) == 1) as builds:
-        for build in wanted:
-            builds.add(build)
-        while builds.busy:
-            builds.advance()
-    return Wheelhouse(ctx.target, ctx.settings.wheel_dir, [build.member() for build in wanted])
+        builds.add(wanted)
+        while builds.advance():
+            pass
+    members = [Member.of_build(builds.results[b], reused=b in builds.reused) for b in wanted]
+    return Wheelhouse(ctx.target, ctx.settings.wheel_dir, members)
 
 
 def _finish(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> None:

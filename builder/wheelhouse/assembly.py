@@ -1,14 +1,14 @@
 """A wheelhouse of a whole run-time tree: gathered, completed and imported in the target."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 
 from packaging.requirements import Requirement
 from packaging.utils import parse_wheel_filename
+from packaging.version import Version
 
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Warned
-from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
 from builder.index.pins import pinned_version
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, writing_output
@@ -16,28 +16,28 @@ from builder.recipes.files import recipe_for
 from builder.records.folder import WheelFolder
 from builder.records.model import BuildWarning, Wheel
 from builder.records.storage import read_record
-from builder.resolve.failures import ProjectFailure
 from builder.resolve.resolved import Resolved
-from builder.tree.published import PublishedWheelCheck
-from builder.tree.request import Request, project_of
-from builder.tree.unmet import for_other_kernels, unmet_requirements
+from builder.tree.buildable import Buildable
+from builder.tree.model import Node, Tree
+from builder.tree.published import Report
+from builder.tree.request import Request
+from builder.tree.resolution import Held
+from builder.tree.resolve import TreeResolver, resolve_tree
+from builder.tree.schedule import Builds, Observer
 from builder.util.files import atomic_copy
 from builder.util.text import listed
-from builder.wheelhouse.builds import Build, Builds, record_failure
 from builder.wheelhouse.imports import check_imports
-from builder.wheelhouse.model import Member, Observer, Origin, Wheelhouse
-from builder.wheelhouse.tree import Tree, TreeResolver
+from builder.wheelhouse.model import Member, Origin, Wheelhouse
 
 
 def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
     with observer.watch("wheelhouse") as emit:
         assembly = Assembly(ctx, observer, emit)
         house = assembly.house
-        assembly.gather(request)
+        tree = assembly.gather(request)
         _refuse_newer_code(house)
         if not house.failed:
-            assembly.complete_for_other_kernels(request)
-            assembly.warn_of_unmet(request)
+            assembly.warn_of_unmet(tree)
         try:
             for member, warning in check_imports(house, ctx, emit):
                 assembly.warn(member, warning)
@@ -80,44 +80,31 @@ class Assembly:
         self._ctx = ctx
         self._observer = observer
         self._emit = emit
-        self._check = PublishedWheelCheck(ctx, emit, may_import=True)
         with writing_output():
             self.house.folder.mkdir(parents=True, exist_ok=True)
         self._earlier = {path.name for path in self.house.folder.glob("*.whl")}
 
-    def gather(self, request: Request, held: Mapping[Resolved, Collection[str]] = {}) -> None:
-        """Add a request's tree, less the wheels that are `held`. What fails is a member too."""
-        with Builds(self._ctx, self._observer, live_log=False) as builds:
-            tree = self._add_tree(request, builds, held)
-            for failure in tree.unresolved:
-                builds.report(result := self._record_unresolved(failure, request))
-                self.house.add(Member.of_build(result))
+    def gather(self, request: Request) -> Tree:
+        """Add a request's tree. What fails is a member too."""
+        with Builds(self._ctx, self._observer) as builds:
+            tree = resolve_tree(request, self._ctx, self._emit, builds)
+            self._add(tree.nodes.values(), request, builds)
+        return tree
 
-    def complete_for_other_kernels(self, request: Request) -> None:
-        """Add what the wheels require only where a 32-bit system runs on a 64-bit kernel.
+    def gather_around(self, request: Request, held: Held) -> None:
+        """Add what a request needs beyond the wheels that are `held`."""
+        with Builds(self._ctx, self._observer) as builds:
+            nodes = TreeResolver(self._ctx, self._emit, builds).gather(request, held)
+            self._add(nodes.values(), request, builds)
 
-        The target itself does without these, so one that cannot be had is left out.
-        """
-        tried: set[str] = set()
-        while entries := for_other_kernels(self._metadata(), request, tried):
-            names = sorted({project_of(entry) for entry in entries})
-            tried.update(names)
-            self._observer.note(f"Adding {', '.join(names)}, for boards with a 64-bit kernel.")
-            with Builds(self._ctx, self._observer, live_log=False) as builds:
-                tree = self._add_tree(request.with_entries(entries), builds, {})
-            for failure in tree.unresolved:
-                if failure.cause.transient:
-                    raise failure
-                self._observer.note(f"{failure.project} is left out. {failure.message}")
-            for member in self.house.failed:
-                failed = member.record and member.record.failure
-                if failed and not failed.cause.transient:
-                    self.house.members.remove(member)
-
-    def warn_of_unmet(self, request: Request) -> None:
+    def warn_of_unmet(self, tree: Tree) -> None:
         members = {member.name: member for member in self.house.members}
-        for unmet in unmet_requirements(self._metadata(), request):
-            self.warn(members[unmet.asker], BuildWarning("unmet", str(unmet)))
+        for unmet in tree.unmet():
+            self.warn(members[unmet.edge.asker], BuildWarning("unmet", str(unmet)))
+        for project, extra in tree.unknown_extras():
+            node = tree.nodes[project]
+            message = f"{project} {node.version} does not provide the extra '{extra}'."
+            self._emit(Warned("extra", message))
 
     def warn(self, member: Member | None, warning: BuildWarning) -> None:
         self.house.doubts.append(warning)
@@ -126,30 +113,21 @@ class Assembly:
         subject = f"{member.name} {member.version}: " if member else ""
         self._emit(Warned(warning.kind, subject + warning.message))
 
-    def _metadata(self) -> dict[str, Metadata]:
-        found, most = {}, self._ctx.settings.max_members
-        for member in self.house.members:
-            if member.wheel:
-                with suppress(BadMetadata):
-                    path = self.house.folder / member.wheel.filename
-                    found[member.name] = metadata_of_wheel(path, member.name, most)
-        return found
+    def _add(self, nodes: Collection[Node], request: Request, builds: Builds) -> None:
+        results = dict(builds.results)
+        for node in nodes:
+            if node.buildable:
+                reused = node.buildable in builds.reused
+                self.house.add(Member.of_build(results.pop(node.buildable), reused=reused))
+            elif node.failure:
+                version = _pinned_in(request, node.name)
+                result = builds.record_failure(node.name, version, node.failure)
+                self.house.add(Member.of_build(result))
+        self._take_published({n.chosen: n.report for n in nodes if n.chosen and n.report})
+        self._remove_needless(results)
 
-    def _add_tree(
-        self, request: Request, builds: Builds, held: Mapping[Resolved, Collection[str]]
-    ) -> Tree:
-        present = [member.name for member in self.house.members]
-        resolver = TreeResolver(request, self._ctx, builds, self._check, self._emit)
-        tree = resolver.resolve(held, present)
-        for build in tree.builds:
-            self.house.add(build.member())
-        self._take_published(tree.published)
-        self._remove_needless(tree.needless)
-        return tree
-
-    def _take_published(self, chosen: Sequence[Resolved]) -> None:
+    def _take_published(self, reports: Mapping[Resolved, Report]) -> None:
         ctx = self._ctx
-        reports = {each: self._check.report(each.candidate, each.path) for each in chosen}
         carried = {soname for report in reports.values() for soname in report.carried}
         for each, report in reports.items():
             candidate, path = each.candidate, each.path
@@ -171,25 +149,25 @@ class Assembly:
                 self.warn(member, BuildWarning("load", message))
             self.house.add(member)
 
-    def _record_unresolved(self, failure: ProjectFailure, request: Request) -> Result:
-        pins = (
-            pinned_version(entry.spec.specifier)
-            for entry in request.entries
-            if isinstance(entry.spec, Requirement) and entry.project == failure.project
-        )
-        version = next(filter(None, pins), None)
-        return record_failure(self._ctx, failure.project, version, failure.own)
-
-    def _remove_needless(self, builds: Sequence[Build]) -> None:
+    def _remove_needless(self, results: Mapping[Buildable, Result]) -> None:
         """Take away what this run built in vain. What an earlier run left is not ours to take."""
         kept = {member.wheel.filename for member in self.house.members if member.wheel}
-        for build in builds:
-            wheel = build.member().wheel
-            if wheel and wheel.filename in kept:
+        for build, result in results.items():
+            wheel = result.record.wheel
+            if not wheel or wheel.filename in kept:
                 continue
             self._observer.note(f"{build.label} turned out not to be needed, and is left out.")
-            for name in {wheel.filename, *wheel.aliases} - self._earlier if wheel else ():
+            for name in {wheel.filename, *wheel.aliases} - self._earlier:
                 (self.house.folder / name).unlink(missing_ok=True)
+
+
+def _pinned_in(request: Request, project: str) -> Version | None:
+    pins = (
+        pinned_version(entry.spec.specifier)
+        for entry in request.entries
+        if isinstance(entry.spec, Requirement) and entry.project == project
+    )
+    return next(filter(None, pins), None)
 
 
 def _rivals(house: Wheelhouse) -> Iterator[str]:

@@ -22,9 +22,9 @@ from builder.records.model import BuildRequirement, BuildWarning
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Mount
 from builder.sandbox.watch import limits_for
 from builder.targets.configure import VENV
+from builder.tree.schedule import Capacity
 from builder.util.memory import machine_memory
 from builder.version import __version__
-from builder.wheelhouse.builds import Capacity
 from builder.wheelhouse.model import Member, Wheelhouse
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import compiled_modules

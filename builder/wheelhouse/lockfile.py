@@ -17,7 +17,7 @@ from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_lock
 from builder.records.folder import HEADER, LockNote, NeededPackage
 from builder.records.model import DebianPackage
-from builder.tree.request import kernels_of
+from builder.resolve.graph import kernels_of
 from builder.util.files import atomic_write
 from builder.wheelhouse.folder import LOCK, PINS, place_for
 from builder.wheelhouse.model import Member, Wheelhouse

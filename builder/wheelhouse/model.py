@@ -1,30 +1,17 @@
 """What a run over several packages gives, and who is told of it on the way."""
 
 from bisect import insort
-from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Protocol
 
 from builder.errors import BuildFailure
-from builder.events import Emit
 from builder.pipeline.outputs import Result
 from builder.records.model import BuildWarning, Record, TestRun, Wheel
 from builder.targets.definition import Target
 
 VENV_PACKAGE = "python3-venv"
 """What a board needs to install any wheel."""
-
-
-class Observer(Protocol):
-    def watch(self, label: str) -> AbstractContextManager[Emit]:
-        """A subscriber for one piece of work. Called from several threads."""
-
-    def finished(self, result: Result) -> None:
-        """A build has ended, well or not."""
-
-    def note(self, text: str) -> None: ...
 
 
 class Origin(StrEnum):

@@ -25,13 +25,14 @@ from builder.sandbox.protocol import Command, Mount, OnOutput
 from builder.sources.folder import pack_any
 from builder.targets.configure import BUILD, VENV
 from builder.tree.request import COMMAND_LINE, Request, project_of
+from builder.tree.resolve import held_wheel
+from builder.tree.schedule import Observer
 from builder.util.files import atomic_copy, atomic_write
 from builder.util.text import listed, without_credentials
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
 from builder.wheelhouse.imports import pinned_wheels
-from builder.wheelhouse.model import Observer, Tested, Wheelhouse
-from builder.wheelhouse.tree import held_wheel
+from builder.wheelhouse.model import Tested, Wheelhouse
 
 _KEPT_LINES = 200
 _PROJECT = "{project}"
@@ -116,7 +117,8 @@ def _with_requirements(
     for member in house.members:
         assert member.wheel
         is_whole = ctx.settings.deps or member.name in request.locked
-        wheel = held_wheel(ctx, member.name, member.version, house.folder / member.wheel.filename)
+        cached = ctx.cache.add_file(house.folder / member.wheel.filename)
+        wheel = held_wheel(member.name, member.version, member.wheel.filename, cached)
         held[wheel] = () if is_whole else extras.get(member.name, ())
         entries.append(Entry(Requirement(member.name), "the wheelhouse", is_locked=is_whole))
     settings = ctx.settings.replace(
@@ -127,7 +129,7 @@ def _with_requirements(
         **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict", "verify"), False),
     )
     assembly = Assembly(replace(ctx, settings=settings), observer, emit)
-    assembly.gather(replace(request.with_entries(entries), settings=settings), held)
+    assembly.gather_around(replace(request.with_entries(entries), settings=settings), held)
     for member in assembly.house.failed:
         failure = member.record and member.record.failure
         assert failure

@@ -6,7 +6,7 @@ from builder.errors import UsageError
 from builder.index.checks import allows_prereleases
 from builder.settings import Settings
 from builder.tree.request import label_of, read_requests
-from builder.wheelhouse.builds import Capacity
+from builder.tree.schedule import Capacity
 from builder.wheelhouse.imports import modules_to_import
 from tests.support.locked import PROJECTS
 
