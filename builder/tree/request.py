@@ -1,7 +1,7 @@
 """What was asked for on the command line and in files, as it applies to each target."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -45,6 +45,8 @@ class Request:
     for_other_kernels: Mapping[str, Entry] = field(default_factory=dict)
     """By project, what the files list only for a 64-bit kernel, say, under a 32-bit target."""
     test_requires: Sequence[Entry] = ()
+    provided: Collection[str] = ()
+    """Projects that the board gets in some other way."""
 
     @property
     def locked(self) -> set[str]:

@@ -44,6 +44,7 @@ class Resolution:
         self.chosen: list[Resolved] = []
         self.unresolved: dict[str, ProjectFailure] = {}
         self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
+        self._provided = request.provided
         self._offline = settings.offline
         self._emit = emit
         self._resolve = partial(
@@ -79,7 +80,7 @@ class Resolution:
                 self.chosen = self._resolve(
                     [*pins, *self._roots, *more],
                     installed=list(held),
-                    provided=[*provided, *self.unresolved],
+                    provided=[*self._provided, *provided, *self.unresolved],
                 )
                 return
             except ProjectFailure as failure:
