@@ -158,11 +158,9 @@ class TreeResolver:
         """Have these built, and no others."""
         for needless in self._wanted.difference(buildables):
             self._schedule.withdraw(needless)
-        new = [
-            b for b in dict.fromkeys(buildables) if not (b in self._wanted or b in self._outcomes)
-        ]
+        known = self._wanted | self._outcomes.keys()
         self._wanted = set(buildables)
-        self._schedule.add(new)
+        self._schedule.add([each for each in dict.fromkeys(buildables) if each not in known])
 
     def _without_wheels(self, unresolved: Collection[str]) -> Iterator[Buildable]:
         """Yield those that are not among the chosen, since they never told their version."""
@@ -246,7 +244,7 @@ def _for_other_kernels(tree: Tree, request: Request) -> Iterator[Entry]:
     """
     for unmet in tree.unmet():
         edge = unmet.edge
-        if not edge.machine or unmet.held:
+        if not edge.machine or unmet.held or edge.project in request.provided:
             continue
         if edge.project in request.for_other_kernels:
             yield request.for_other_kernels[edge.project]
