@@ -32,6 +32,8 @@ class Limits:
     processes: int
     disk: int
     output: int
+    subject: str = "The build"
+    """What a message says has passed a limit."""
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,11 @@ _LEAST_DISK_PAUSE = 0.5
 
 
 def limits_for(
-    settings: Settings, *, seconds: float | None = None, memory: int | None = None
+    settings: Settings,
+    *,
+    seconds: float | None = None,
+    memory: int | None = None,
+    subject: str = Limits.subject,
 ) -> Limits:
     """The user's limits, else the given ones, else the defaults."""
     return Limits(
@@ -28,6 +32,7 @@ def limits_for(
         processes=settings.max_processes,
         disk=settings.max_disk,
         output=settings.max_output,
+        subject=subject,
     )
 
 
@@ -49,13 +54,15 @@ class Watch:
         self._output += len(chunk) + _LOG_LINE_OVERHEAD * (chunk.count(b"\n") + chunk.count(b"\r"))
         if self._output > self._limits.output:
             size = format_size(self._limits.output)
-            raise _over(Cause.LIMIT, f"printed more than {size}", "--max-output")
+            raise self._over(Cause.LIMIT, f"printed more than {size}", "--max-output")
 
     def check(self, elapsed: float) -> None:
         """Raise if a limit is passed, after `elapsed` more seconds of running."""
         self._seconds += elapsed
         if self._seconds > self._limits.seconds:
-            raise _over(Cause.TIMEOUT, f"ran for more than {self._limits.seconds:g} s", "--timeout")
+            raise self._over(
+                Cause.TIMEOUT, f"ran for more than {self._limits.seconds:g} s", "--timeout"
+            )
         if (start := time.monotonic()) >= self._next_process_check:
             self._check_processes()
             self._next_process_check = start + min(1, max(0.1, _pause_after(start)))
@@ -66,7 +73,7 @@ class Watch:
     def check_disk(self) -> None:
         if sum(map(disk_usage, self._folders)) > self._limits.disk:
             size = format_size(self._limits.disk)
-            raise _over(Cause.LIMIT, f"used more than {size} of disk", "--max-disk")
+            raise self._over(Cause.LIMIT, f"used more than {size} of disk", "--max-disk")
         for folder in self._folders:
             with suppress(OSError):
                 require_room(folder)
@@ -76,14 +83,18 @@ class Watch:
         processes = descendants(top) if top else []
         if sum(process.threads for process in processes) > self._limits.processes:
             count = self._limits.processes
-            raise _over(Cause.LIMIT, f"ran more than {count} processes", "--max-processes")
+            raise self._over(Cause.LIMIT, f"ran more than {count} processes", "--max-processes")
         memory = sum(process.resident for process in processes)
         if memory > self._limits.memory:
             memory = sum(map(_fair_share, processes))
         self.peak_memory = max(self.peak_memory, memory)
         if memory > self._limits.memory:
             size = format_size(self._limits.memory)
-            raise _over(Cause.OUT_OF_MEMORY, f"needed more than {size} of memory", "--memory")
+            raise self._over(Cause.OUT_OF_MEMORY, f"needed more than {size} of memory", "--memory")
+
+    def _over(self, cause: Cause, what: str, flag: str) -> BuildFailure:
+        message = f"{self._limits.subject} {what}, and was stopped."
+        return BuildFailure(cause, message, hint=f"If it needs that much, raise {flag}.")
 
 
 def _pause_after(start: float) -> float:
@@ -100,9 +111,3 @@ def _fair_share(process: Process) -> int:
         return process.resident
     except (OSError, IndexError):
         return 0
-
-
-def _over(cause: Cause, what: str, flag: str) -> BuildFailure:
-    return BuildFailure(
-        cause, f"The build {what}, and was stopped.", hint=f"If it needs that much, raise {flag}."
-    )
