@@ -114,7 +114,7 @@ class Finder:
         else:
             pages = tuple(shown(location.url) for location in self._places(project))
             emit(SearchStarted(project, pages))
-            search = self._narrated_search(project, emit)
+            search = self._logged_search(project, emit)
             emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
         if not (files := search.best_first(specifier, hashes=hashes)):
             failure = self._explain(search, specifier, hashes)
@@ -281,7 +281,7 @@ class Finder:
             self._searches.setdefault(key, choose_search(own, on_indexes) if own else on_indexes())
         return self._searches[key]
 
-    def _narrated_search(self, project: str, emit: Emit) -> Search:
+    def _logged_search(self, project: str, emit: Emit) -> Search:
         """Pages are fetched together, but told of one after the other, as pip would."""
         locations = self._places(project)
         jobs = {location: self._listings.start(location) for location in locations}

@@ -23,7 +23,7 @@ from builder.settings import Settings
 _REQUESTS_AT_ONCE = 12
 _OPTIONAL_TIMEOUT = 3
 _OPTIONAL_RETRIES = 1
-_OPTIONAL_PATIENCE = 8
+_OPTIONAL_DEADLINE = 8
 """Seconds in all for an optional index. Time-outs alone bound neither DNS nor a slow body."""
 
 
@@ -63,9 +63,9 @@ class Listings:
         if not location.optional:
             return job.result(emit)
         try:
-            return job.result(emit, timeout=0 if self._outage else _OPTIONAL_PATIENCE)
+            return job.result(emit, timeout=0 if self._outage else _OPTIONAL_DEADLINE)
         except TimeoutError:
-            self._outage = self._outage or f"No answer in {_OPTIONAL_PATIENCE} seconds."
+            self._outage = self._outage or f"No answer in {_OPTIONAL_DEADLINE} seconds."
             return Listing(location, problem=self._outage)
 
     @property

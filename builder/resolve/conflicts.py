@@ -32,14 +32,14 @@ def explain_conflict(
             *(f"a constraint says {shown(str(c))}" for c in constraints),
         ]
         asked = list(dict.fromkeys(asked))
-        flaws = [
-            f"{candidate.filename} cannot be used: {flaw}"
-            for candidate, flaw in distributions.flaws(project).items()
+        unusable = [
+            f"{candidate.filename} cannot be used: {reason}"
+            for candidate, reason in distributions.problems(project).items()
         ]
-        lines += _shortened(asked) + _shortened(flaws)
+        lines += _shortened(asked) + _shortened(unusable)
         problem = _unmet_alone(project, group, finder, provider, policy)
-        if not problem and flaws:
-            problem = _unresolvable(f"No usable file of {project} is left: {flaws[0]}.")
+        if not problem and unusable:
+            problem = _unresolvable(f"No usable file of {project} is left: {unusable[0]}.")
         problems.append(
             problem
             or _unresolvable(

@@ -35,11 +35,11 @@ MOST_TRIAL_BUILDS = 3
 
 
 @dataclass(frozen=True)
-class _Facts:
+class _Reading:
     metadata: Metadata | None = None
     wheel: Path | None = None
     """Or the sdist itself, where its metadata is presumed."""
-    flaw: str | None = None
+    problem: str | None = None
     """Why the candidate cannot be used."""
 
 
@@ -68,44 +68,46 @@ class Distributions:
         self._emit = emit
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(_DOWNLOADS_AT_ONCE)
-        self._jobs: dict[Candidate, Job[_Facts]] = {}
-        self._facts: dict[Candidate, _Facts] = {}
+        self._jobs: dict[Candidate, Job[_Reading]] = {}
+        self._readings: dict[Candidate, _Reading] = {}
         self._installed = {each.candidate: each.path for each in installed}
         self._accepted = set(self._installed)
         self._trial_builds: Counter[str] = Counter()
         self._outages = 0
 
-    def begin(self, candidate: Candidate) -> Job[_Facts]:
+    def begin(self, candidate: Candidate) -> Job[_Reading]:
         """Start on a candidate's metadata in the background."""
         with self._lock:
             if candidate not in self._jobs:
-                self._jobs[candidate] = Job(partial(self._first_look, candidate), self._slots)
+                self._jobs[candidate] = Job(
+                    partial(self._read_without_build, candidate), self._slots
+                )
             return self._jobs[candidate]
 
     def is_new(self, candidate: Candidate) -> bool:
-        return candidate not in self._facts and candidate not in self._installed
+        return candidate not in self._readings and candidate not in self._installed
 
     def is_usable(self, candidate: Candidate) -> bool:
         """As far as can be told without a build."""
-        if candidate not in self._facts:
+        if candidate not in self._readings:
             self._learn(candidate, self.begin(candidate).result(self._emit))
         if self.needs_build(candidate) and self._trial_builds[candidate.name] >= MOST_TRIAL_BUILDS:
-            flaw = f"only a build tells what it requires, and {MOST_TRIAL_BUILDS} were tried"
-            self._facts[candidate] = _Facts(flaw=flaw)
-        return not self._facts[candidate].flaw
+            problem = f"only a build tells what it requires, and {MOST_TRIAL_BUILDS} were tried"
+            self._readings[candidate] = _Reading(problem=problem)
+        return not self._readings[candidate].problem
 
     def needs_build(self, candidate: Candidate) -> bool:
-        """Whether a first look has shown that only a build can tell its requirements."""
-        facts = self._facts.get(candidate)
-        if not facts or facts.flaw:
+        """Whether only a build can tell the requirements of a candidate that was read."""
+        reading = self._readings.get(candidate)
+        if not reading or reading.problem:
             return False
-        return not facts.metadata or facts.metadata.requirements is None
+        return not reading.metadata or reading.metadata.requirements is None
 
-    def flaws(self, project: str) -> dict[Candidate, str]:
+    def problems(self, project: str) -> dict[Candidate, str]:
         return {
-            candidate: facts.flaw
-            for candidate, facts in self._facts.items()
-            if candidate.name == project and facts.flaw
+            candidate: reading.problem
+            for candidate, reading in self._readings.items()
+            if candidate.name == project and reading.problem
         }
 
     def metadata(self, candidate: Candidate) -> Metadata:
@@ -113,16 +115,16 @@ class Distributions:
         if self.needs_build(candidate):
             self._trial_builds[candidate.name] += 1
             self._learn(candidate, self._read_wheel(candidate, self._build(candidate)))
-        if metadata := self._facts[candidate].metadata:
+        if metadata := self._readings[candidate].metadata:
             return metadata
         raise Revised
 
     def with_version(self, candidate: Candidate) -> Candidate:
         """Build an archive that states no version, to learn it."""
-        facts = self._read_wheel(candidate, self._build(candidate))
-        if facts.metadata:
-            candidate = replace(candidate, version=facts.metadata.version, version_known=True)
-        self._learn(candidate, facts)
+        reading = self._read_wheel(candidate, self._build(candidate))
+        if reading.metadata:
+            candidate = replace(candidate, version=reading.metadata.version, version_known=True)
+        self._learn(candidate, reading)
         return candidate
 
     def wheels(self, chosen: Sequence[Candidate]) -> list[Resolved]:
@@ -130,76 +132,83 @@ class Distributions:
         downloads = {
             candidate: Job(partial(self._download_wheel, candidate), self._slots)
             for candidate in chosen
-            if candidate.is_wheel and not self._facts[candidate].wheel
+            if candidate.is_wheel and not self._readings[candidate].wheel
         }
         paths = {}
         # Builds come last: any surprise before them may make them needless.
         for candidate in sorted(chosen, key=lambda candidate: not candidate.is_wheel):
-            facts = assumed = self._facts[candidate]
+            reading = assumed = self._readings[candidate]
             with concerning(candidate.name):
                 if candidate in downloads:
-                    facts = downloads[candidate].result(self._emit)
-                elif not facts.wheel:
-                    facts = self._read_wheel(candidate, self._build(candidate))
-                facts = self._vetted(candidate, facts)
-            if facts is not assumed:
-                self._learn(candidate, facts)
-            if not facts.wheel or _requirements(facts) != _requirements(assumed):
+                    reading = downloads[candidate].result(self._emit)
+                elif not reading.wheel:
+                    reading = self._read_wheel(candidate, self._build(candidate))
+                reading = self._unless_rejected(candidate, reading)
+            if reading is not assumed:
+                self._learn(candidate, reading)
+            if not reading.wheel or _requirements(reading) != _requirements(assumed):
                 for other, job in downloads.items():
                     if other not in paths and other != candidate:
                         with concerning(other.name):
                             self._learn(other, job.result(self._emit))
                 raise Revised
-            paths[candidate] = facts.wheel
+            paths[candidate] = reading.wheel
         return [Resolved(candidate, paths[candidate]) for candidate in chosen]
 
-    def _vetted(self, candidate: Candidate, facts: _Facts) -> _Facts:
-        if self._reject and candidate.is_wheel and facts.wheel and candidate not in self._accepted:
-            if reason := self._reject(candidate, facts.wheel):
-                return _Facts(flaw=reason)
+    def _unless_rejected(self, candidate: Candidate, reading: _Reading) -> _Reading:
+        if (
+            self._reject
+            and candidate.is_wheel
+            and reading.wheel
+            and candidate not in self._accepted
+        ):
+            if reason := self._reject(candidate, reading.wheel):
+                return _Reading(problem=reason)
             self._accepted.add(candidate)
-        return facts
+        return reading
 
-    def _learn(self, candidate: Candidate, facts: _Facts) -> None:
-        self._facts[candidate] = facts
-        if facts.flaw and facts.flaw is not _INDEX_IS_DOWN:
-            message = f"Passing over {candidate.filename}: {facts.flaw.rstrip('.')}."
+    def _learn(self, candidate: Candidate, reading: _Reading) -> None:
+        self._readings[candidate] = reading
+        if reading.problem and reading.problem is not _INDEX_IS_DOWN:
+            message = f"Passing over {candidate.filename}: {reading.problem.rstrip('.')}."
             self._emit(Warned("passed-over", printable(message)))
 
-    def _first_look(self, candidate: Candidate, emit: Emit) -> _Facts:
+    def _read_without_build(self, candidate: Candidate, emit: Emit) -> _Reading:
         if candidate in self._installed:
             return self._read_wheel(candidate, self._installed[candidate])
         if not candidate.is_wheel:
             sdist = self._download(candidate, emit)
             if self._presume:
-                return self._judged(candidate, self._presume(candidate, sdist), sdist)
+                return self._checked(candidate, self._presume(candidate, sdist), sdist)
             metadata = metadata_of_sdist(sdist, self._finder.settings.max_members)
             # Only the build may condemn an sdist for its name, version or requirements.
             is_its_own = metadata and metadata.version == candidate.version
-            return self._judged(candidate, metadata, None) if metadata and is_its_own else _Facts()
+            return (
+                self._checked(candidate, metadata, None) if metadata and is_its_own else _Reading()
+            )
         return self._read_sidecar(candidate, emit) or self._download_wheel(candidate, emit)
 
-    def _read_sidecar(self, candidate: Candidate, emit: Emit) -> _Facts | None:
+    def _read_sidecar(self, candidate: Candidate, emit: Emit) -> _Reading | None:
         """From the `.metadata` file. Whatever is wrong with that, the wheel is still there."""
         fetcher, hashes = self._finder.fetcher, candidate.metadata_hashes
         if hashes is None or fetcher.cache.file(candidate.hashes.get("sha256", "")):
             return None
         try:
             metadata = metadata_beside(candidate.url, hashes, fetcher, emit)
-            return self._judged(candidate, metadata, None)
+            return self._checked(candidate, metadata, None)
         except (BuildFailure, BadMetadata):
             return None
 
-    def _download_wheel(self, candidate: Candidate, emit: Emit) -> _Facts:
+    def _download_wheel(self, candidate: Candidate, emit: Emit) -> _Reading:
         if candidate.optional and self._outages >= _MOST_OUTAGES:
-            return _Facts(flaw=_INDEX_IS_DOWN)
+            return _Reading(problem=_INDEX_IS_DOWN)
         try:
             return self._read_wheel(candidate, self._download(candidate, emit))
         except BuildFailure as failure:
             if not candidate.optional or failure.cause is Cause.HOST:
                 raise
             self._outages += failure.cause.transient and not self._finder.settings.offline
-            return _Facts(flaw=failure.message)
+            return _Reading(problem=failure.message)
 
     def _download(self, candidate: Candidate, emit: Emit) -> Path:
         path = self._finder.fetcher.download(candidate.url, hashes=candidate.hashes, emit=emit)
@@ -209,26 +218,28 @@ class Distributions:
         self._finder.lock.check_size(candidate.name, candidate.filename, path)
         return path
 
-    def _read_wheel(self, candidate: Candidate, wheel: Path) -> _Facts:
+    def _read_wheel(self, candidate: Candidate, wheel: Path) -> _Reading:
         try:
             metadata = metadata_of_wheel(wheel, candidate.name, self._finder.settings.max_members)
-            return self._judged(candidate, metadata, wheel)
+            return self._checked(candidate, metadata, wheel)
         except BadMetadata as error:
-            return _Facts(flaw=str(error))
+            return _Reading(problem=str(error))
 
-    def _judged(self, candidate: Candidate, metadata: Metadata, wheel: Path | None) -> _Facts:
+    def _checked(self, candidate: Candidate, metadata: Metadata, wheel: Path | None) -> _Reading:
         python = self._finder.platform.python
         is_other_version = candidate.version_known and metadata.version != candidate.version
         if (metadata.name != candidate.name or is_other_version) and (wheel or candidate.is_wheel):
-            return _Facts(flaw=f"its metadata says {metadata.name[:100]} {metadata.version}")
+            return _Reading(problem=f"its metadata says {metadata.name[:100]} {metadata.version}")
         if not python_fits(metadata.requires_python, python):
             wanted = (metadata.requires_python or "")[:100]
-            return _Facts(flaw=f"it requires Python {wanted}, and the target has {python}")
+            return _Reading(problem=f"it requires Python {wanted}, and the target has {python}")
         urls = (requirement.url or "" for requirement in metadata.requirements or ())
         if not is_private(candidate.url) and any(map(is_private, urls)):
-            return _Facts(flaw="it comes from a server and requires a local file or an SSH key")
-        return _Facts(metadata, wheel)
+            return _Reading(
+                problem="it comes from a server and requires a local file or an SSH key"
+            )
+        return _Reading(metadata, wheel)
 
 
-def _requirements(facts: _Facts) -> frozenset[object]:
-    return frozenset((facts.metadata and facts.metadata.requirements) or ())
+def _requirements(reading: _Reading) -> frozenset[object]:
+    return frozenset((reading.metadata and reading.metadata.requirements) or ())

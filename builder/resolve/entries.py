@@ -1,9 +1,9 @@
-"""What a file of requirements says, whatever its format."""
+"""One requirement as a user wrote it, on the command line or in a file."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.markers import Marker
@@ -14,11 +14,9 @@ from packaging.utils import canonicalize_name
 from builder.errors import UsageError
 from builder.index.filenames import parse_requirement
 from builder.index.links import Link
-from builder.index.locations import default_index
 from builder.index.urls import is_local, shown
-from builder.platforms import Platform, python_hint
+from builder.platforms import Platform
 from builder.resolve.spec import looks_like_path, parse_spec
-from builder.settings import Settings
 
 _PATH_EXTRAS_MARKER = re.compile(r"([^;]*?)(\[[\w ,.-]*\])? ?(;.*)?")
 
@@ -67,7 +65,7 @@ class Entry:
     """The wheels and the sdist, where a lock file says where they are."""
     is_package: bool | None = None
     """False for a folder that only lists dependencies. Unset, its pyproject.toml decides."""
-    build_ties: tuple[str, ...] = ()
+    build_indexes: tuple[str, ...] = ()
     """`NAME=URL` for each of a folder's build requirements that has an index of its own."""
 
     @property
@@ -83,108 +81,6 @@ class Entry:
 
     def applies(self, platform: Platform) -> bool:
         return not self.marker or holds(self.marker, platform, self.origin)
-
-
-@dataclass
-class RequirementsFile:
-    path: Path
-    requirements: list[Entry] = field(default_factory=list)
-    constraint_entries: list[Entry] = field(default_factory=list)
-    choose: Callable[[Platform], list[Entry]] | None = None
-    """Gives the entries in place of `requirements`, where it takes a target to tell them."""
-    offered: Selection = Selection()
-    with_dependencies: bool = False
-    """Whether to list also what folders take from sources of their own."""
-
-    index_url: str | None = None
-    extra_index_url: list[str] = field(default_factory=list)
-    find_links: list[str] = field(default_factory=list)
-    package_index: list[str] = field(default_factory=list)
-    trusted_host: list[str] = field(default_factory=list)
-    no_binary: list[str] = field(default_factory=list)
-    only_binary: list[str] = field(default_factory=list)
-    prereleases: dict[str, bool] = field(default_factory=dict)
-    """What --all-releases and --only-final say, by project or for `:all:`."""
-    no_index: bool = False
-    pre: bool = False
-    prefer_binary: bool = False
-    require_hashes: bool = False
-    """Set by `--require-hashes` and, as in pip, by any `--hash`."""
-    no_require_hashes: bool = False
-
-    requires_python: list[SpecifierSet] = field(default_factory=list)
-    """The target's Python must fit one of them, if there are any."""
-    environments: list[Marker] = field(default_factory=list)
-    _listed: dict[Platform, list[Entry]] = field(default_factory=dict, repr=False)
-
-    @property
-    def constraints(self) -> tuple[Requirement, ...]:
-        specs = (entry.spec for entry in self.constraint_entries)
-        return tuple(spec for spec in specs if isinstance(spec, Requirement))
-
-    def apply(self, settings: Settings, *platforms: Platform) -> Settings:
-        """`settings` with the file's index options. As in pip, the file's `--index-url` wins."""
-        entries = [entry for platform in platforms for entry in self.for_target(platform)]
-        ties = [tie for entry in entries for tie in _ties(entry, settings)] + self.package_index
-        pre = {e.project: True for e in entries if e.allows_pre and e.project} | self.prereleases
-        return settings.replace(
-            index_url=self.index_url or settings.index_url,
-            extra_index_url=(*settings.extra_index_url, *self.extra_index_url),
-            find_links=(*settings.find_links, *self.find_links),
-            package_index=(*ties, *settings.package_index),
-            trusted_host=(*settings.trusted_host, *self.trusted_host),
-            no_binary=(*settings.no_binary, *self.no_binary),
-            only_binary=(*settings.only_binary, *self.only_binary),
-            no_index=settings.no_index or self.no_index,
-            pre=settings.pre or self.pre,
-            all_releases=(*settings.all_releases, *(name for name in pre if pre[name])),
-            only_final=(*settings.only_final, *(name for name in pre if not pre[name])),
-        )
-
-    def for_target(self, platform: Platform) -> list[Entry]:
-        """List the requirements whose markers hold. A file that excludes the target is refused."""
-        return [entry for entry in self.listed(platform) if entry.applies(platform)]
-
-    def listed(self, platform: Platform) -> list[Entry]:
-        """List the requirements for a target, and then those whose markers are false."""
-        if platform not in self._listed:
-            self._listed[platform] = self._list(platform)
-        return self._listed[platform]
-
-    def _list(self, platform: Platform) -> list[Entry]:
-        _check_python(self.requires_python, platform, self.path)
-        if self.environments and not any(holds(m, platform, self.path) for m in self.environments):
-            raise UsageError(
-                f"{self.path} was locked for other environments than the target.",
-                lines=[str(marker) for marker in self.environments],
-            )
-        listed = self.choose(platform) if self.choose else self.requirements
-        entries = [entry for entry in listed if entry.applies(platform)]
-        if any(isinstance(entry.spec, Path) for entry in entries):
-            from builder.resolve.formats.pyproject import with_local_sources
-
-            entries = with_local_sources(entries, platform, self.with_dependencies)
-        for entry in entries:
-            if entry.problem:
-                raise entry.problem
-            if entry.requires_python:
-                _check_python([entry.requires_python], platform, entry.origin)
-        _check_unambiguous(entry for entry in entries if entry.is_locked)
-        return entries + [entry for entry in listed if not entry.applies(platform)]
-
-    def hashes(self, platform: Platform) -> dict[str, tuple[str, ...]]:
-        """The hashes allowed for each project: those that all its lines with hashes share."""
-        allowed: dict[str, tuple[str, ...]] = {}
-        listed = self.listed(platform) if self.choose else self.requirements
-        for entry in (*listed, *self.constraint_entries):
-            if entry.hashes and isinstance(entry.spec, Requirement) and entry.applies(platform):
-                name = canonicalize_name(entry.spec.name)
-                allowed[name] = tuple(h for h in entry.hashes if h in allowed.get(name, (h,)))
-                if not allowed[name]:
-                    raise UsageError(
-                        f"{entry.origin}: an earlier line has other hashes for {name}."
-                    )
-        return allowed
 
 
 def parse_entry(text: str, base: Path, origin: str) -> Entry:
@@ -213,40 +109,6 @@ def located(origin: str) -> Iterator[None]:
         yield
     except UsageError as error:
         raise UsageError(f"{origin}: {error.message}", hint=error.hint) from None
-
-
-def _ties(entry: Entry, settings: Settings) -> Iterator[str]:
-    yield from entry.build_ties
-    if not (entry.index and entry.is_from_an_index):
-        return
-    # Someone who names an index for a lock file with URLs has a mirror of the lock's own.
-    if not (entry.files and (settings.index_url or entry.index.rstrip("/") == default_index())):
-        yield f"{entry.project}={entry.index}"
-
-
-def _check_python(allowed: Sequence[SpecifierSet], platform: Platform, origin: object) -> None:
-    def fits(python: str) -> bool:
-        return any(each.contains(python) for each in allowed)
-
-    if allowed and not fits(platform.python):
-        from builder.targets.definition import all_platforms
-
-        raise UsageError(
-            f"{origin} is for Python {' or '.join(map(str, allowed))},"
-            f" and the target has {platform.python}.",
-            hint=python_hint(platform, all_platforms(), fits),
-        )
-
-
-def _check_unambiguous(entries: Iterable[Entry]) -> None:
-    seen: set[str | None] = set()
-    for entry in entries:
-        name = entry.project
-        if name in seen:
-            raise UsageError(
-                f"{entry.origin}: {name} is locked twice for the target.", hint="Lock it anew."
-            )
-        seen.add(name)
 
 
 def holds(marker: Marker, platform: Platform, origin: object) -> bool:

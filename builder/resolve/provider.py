@@ -72,6 +72,7 @@ class Policy:
 
     constraints: Mapping[str, Sequence[Requirement]]
     installed: Mapping[str, Candidate]
+    preferred: Mapping[str, Version]
     provided: Collection[str]
     locked: Collection[str]
     as_of: datetime | None
@@ -93,7 +94,7 @@ class Provider(AbstractProvider[Need, Choice, Key]):
         self._policy = policy
         self._emit = emit
         self._slots = threading.Semaphore(_SEARCHES_AT_ONCE)
-        self._head_starts: dict[str, Job[None]] = {}
+        self._prefetches: dict[str, Job[None]] = {}
         self._direct: dict[tuple[str, str], Candidate] = {}
         self._asked: dict[str, int] = {}
 
@@ -180,16 +181,21 @@ class Provider(AbstractProvider[Need, Choice, Key]):
             yield from (n for n in needs if n.key != candidate.key)
 
     def published(self, project: str, specifier: SpecifierSet, emit: Emit) -> Iterator[Candidate]:
+        """Yield the files that fit, best first. A preferred version comes first even if yanked."""
         policy = self._policy
-        return self._finder.candidates(
-            project,
-            specifier,
-            prefer_binary=policy.prefer_binary,
-            no_binary=policy.no_binary,
-            as_of=policy.as_of,
-            hashes=policy.hashes.get(project, ()),
-            emit=emit,
-        )
+        specifiers = [specifier]
+        if (version := policy.preferred.get(project)) and specifier.contains(version, True):
+            specifiers.insert(0, specifier & f"=={version}")
+        for each in specifiers:
+            yield from self._finder.candidates(
+                project,
+                each,
+                prefer_binary=policy.prefer_binary,
+                no_binary=policy.no_binary,
+                as_of=policy.as_of,
+                hashes=policy.hashes.get(project, ()),
+                emit=emit,
+            )
 
     def _needs(self, requirements: Iterable[Requirement], chain: str | None) -> list[Need]:
         needs = []
@@ -204,8 +210,8 @@ class Provider(AbstractProvider[Need, Choice, Key]):
             needs.append(Need((project, ()), requirement, chain))
             if extras := tuple(sorted(set(map(canonicalize_name, requirement.extras)))):
                 needs.append(Need((project, extras), requirement, chain))
-        for project, wishes in by_project.items():
-            self._get_ahead(project, [*wishes, *self._policy.constraints.get(project, ())])
+        for project, wanted in by_project.items():
+            self._prefetch(project, [*wanted, *self._policy.constraints.get(project, ())])
         return needs
 
     def _has_its_source(self, project: str, url: str) -> bool:
@@ -213,18 +219,18 @@ class Provider(AbstractProvider[Need, Choice, Key]):
         policy = self._policy
         return project in policy.locked or (project in policy.installed and is_local(url))
 
-    def _get_ahead(self, project: str, wishes: Sequence[Requirement]) -> None:
+    def _prefetch(self, project: str, wanted: Sequence[Requirement]) -> None:
         """Have a new project's pages and likeliest file on their way before the resolver asks."""
         installed = self._policy.installed.get(project)
-        is_settled = installed and all(_satisfies(wish, installed) for wish in wishes)
-        if project in self._head_starts or is_settled or any(wish.url for wish in wishes):
+        is_settled = installed and all(_satisfies(each, installed) for each in wanted)
+        if project in self._prefetches or is_settled or any(each.url for each in wanted):
             return
 
         def start(specifier: SpecifierSet, emit: Emit) -> None:
             if likeliest := next(self.published(project, specifier, emit), None):
                 self._distributions.begin(likeliest)
 
-        self._head_starts[project] = Job(partial(start, combined_specifier(wishes)), self._slots)
+        self._prefetches[project] = Job(partial(start, combined_specifier(wanted)), self._slots)
 
     def _choices(self, key: Key, needs: Sequence[Need], tried: set[Version]) -> Iterator[Choice]:
         """The best usable file of each release that every need accepts."""
@@ -242,11 +248,11 @@ class Provider(AbstractProvider[Need, Choice, Key]):
 
     def _candidates(self, project: str, needs: Sequence[Need]) -> Iterator[Candidate]:
         constraints = self._policy.constraints.get(project, ())
-        wishes = [*(need.requirement for need in needs), *constraints]
+        wanted = [*(need.requirement for need in needs), *constraints]
         exact = {need.exactly for need in needs if need.exactly}
 
         def fits(candidate: Candidate) -> bool:
-            return exact <= {candidate} and all(_satisfies(wish, candidate) for wish in wishes)
+            return exact <= {candidate} and all(_satisfies(each, candidate) for each in wanted)
 
         installed = self._policy.installed.get(project)
         if installed and fits(installed):
@@ -260,12 +266,12 @@ class Provider(AbstractProvider[Need, Choice, Key]):
             )
         if exact:
             yield from filter(fits, exact)
-        elif url := next((wish.url for wish in wishes if wish.url), None):
+        elif url := next((each.url for each in wanted if each.url), None):
             yield from filter(fits, [self._at_url(project, url, needs[0])])
         else:
-            if head_start := self._head_starts.get(project):
-                head_start.result(self._emit)
-            yield from self.published(project, combined_specifier(wishes), self._emit)
+            if prefetch := self._prefetches.get(project):
+                prefetch.result(self._emit)
+            yield from self.published(project, combined_specifier(wanted), self._emit)
 
     def _at_url(self, project: str, url: str, need: Need) -> Candidate:
         if (project, url) not in self._direct:

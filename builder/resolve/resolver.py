@@ -6,6 +6,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep, Resolver
 
 from builder.errors import BuildFailure, Cause
@@ -30,6 +31,7 @@ def resolve(
     build: Callable[[Candidate], Path],
     constraints: Sequence[Requirement] = (),
     installed: Sequence[Resolved] = (),
+    preferred: Mapping[str, Version] = {},
     as_of: datetime | None = None,
     provided: Collection[str] = (),
     locked: Collection[str] = (),
@@ -44,12 +46,12 @@ def resolve(
 ) -> list[Resolved]:
     """A wheel for each project needed, dependencies first.
 
-    `build` makes a wheel of an sdist. `installed` are kept where they fit, and `provided` names
-    count as satisfied. What `locked` projects require is not looked at. Releases later than `as_of`
-    are a last resort, oldest first. `hashes` has the `sha256:HEX` that each project's file may
-    have. `reject` gives a reason to pass over a published wheel. Without `local_files`, the
-    requirements, being a stranger's, may not name `file:` URLs. The three callables are called
-    only on this thread.
+    `build` makes a wheel of an sdist. `installed` are kept where they fit, `preferred` versions
+    are tried first, and `provided` names count as satisfied. What `locked` projects require is not
+    looked at. Releases later than `as_of` are a last resort, oldest first. `hashes` has the
+    `sha256:HEX` that each project's file may have. `reject` gives a reason to pass over a published
+    wheel. Without `local_files`, the requirements, being a stranger's, may not name `file:` URLs.
+    `build` and `reject` are called only on this thread.
 
     With `presume`, an sdist is not built: that gives its metadata, on any thread, and the result
     has the sdist in place of a wheel. A failure that lies with one project is a ProjectFailure.
@@ -64,6 +66,7 @@ def resolve(
     policy = Policy(
         constraints=_by_project(filter(finder.applies, constraints)),
         installed={each.candidate.name: each.candidate for each in installed},
+        preferred={canonicalize_name(name): version for name, version in preferred.items()},
         provided=frozenset(map(canonicalize_name, provided)),
         locked=frozenset(map(canonicalize_name, locked)),
         as_of=as_of,

@@ -45,7 +45,7 @@ class Checkout(msgspec.Struct, frozen=True):
     """Those that hold only a pointer to their content."""
 
 
-class _Entry(NamedTuple):
+class _TreeItem(NamedTuple):
     mode: str
     object: str
     size: int
@@ -124,7 +124,13 @@ class _Packer:
         git.fetch(url, *deepen, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *more)
 
     def _add_tree(
-        self, git: BareRepository, url: str, commit: str, entries: list[_Entry], at: str, depth: int
+        self,
+        git: BareRepository,
+        url: str,
+        commit: str,
+        entries: list[_TreeItem],
+        at: str,
+        depth: int,
     ) -> None:
         self._count(entries, url)
         with git.start("cat-file", "--batch") as reader:
@@ -148,7 +154,7 @@ class _Packer:
             listed = list(_entries(inner, pinned))
             self._add_tree(inner, inner_url, pinned, listed, f"{at}{entry.path}/", depth + 1)
 
-    def _count(self, entries: list[_Entry], url: str) -> None:
+    def _count(self, entries: list[_TreeItem], url: str) -> None:
         self._members += len(entries)
         self._size += sum(entry.size for entry in entries)
         most, largest = self._settings.max_members, self._settings.max_unpacked_size
@@ -159,7 +165,7 @@ class _Packer:
                 hint="Raise --max-members or --max-unpacked-size.",
             )
 
-    def _add_file(self, path: str, entry: _Entry, content: IO[bytes]) -> None:
+    def _add_file(self, path: str, entry: _TreeItem, content: IO[bytes]) -> None:
         if entry.size > _LONGEST_LINK:
             self._tar.addfile(self._member(path, entry.size, entry.mode), content)
         elif entry.mode == _LINK:
@@ -199,11 +205,11 @@ class _Packer:
         return member
 
 
-def _entries(git: BareRepository, commit: str) -> Iterator[_Entry]:
+def _entries(git: BareRepository, commit: str) -> Iterator[_TreeItem]:
     for line in git.run("ls-tree", "-r", "-z", "--long", commit).split(b"\0")[:-1]:
         facts, _, path = os.fsdecode(line).partition("\t")
         mode, _, name, size = facts.split()
-        yield _Entry(mode, name, int(size) if size.isdecimal() else 0, path)
+        yield _TreeItem(mode, name, int(size) if size.isdecimal() else 0, path)
 
 
 def _submodule_urls(git: BareRepository, commit: str) -> dict[str, str]:

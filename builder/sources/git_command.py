@@ -19,7 +19,7 @@ from builder.util.text import format_size, printable_lines, without_credentials
 _KEPT_VARIABLES = re.compile(r"GIT_(SSH|SSL|ASKPASS|CONFIG|EXEC_PATH|PROXY)")
 _ABSENT = re.compile(r"not found|does not appear to be a git repo|not our ref|find remote ref")
 _DENIED = re.compile(r"Authentication failed|read (Username|Password)|Permission denied|: 40[13]")
-_LEAST_PATIENCE = 60
+_LEAST_TIMEOUT = 60
 
 
 class BareRepository:
@@ -106,7 +106,7 @@ class BareRepository:
         secret = self._fetcher.credentials.header(url, use_netrc=False)  # git reads netrc itself.
         options = {
             "http.lowSpeedLimit": "1",
-            "http.lowSpeedTime": str(max(_LEAST_PATIENCE, int(self._settings.index_timeout))),
+            "http.lowSpeedTime": str(max(_LEAST_TIMEOUT, int(self._settings.index_timeout))),
             "http.proxy": network.proxy,
             "http.sslCAInfo": network.cert if os.path.isfile(network.cert or "") else None,
             "http.sslCert": network.client_cert,

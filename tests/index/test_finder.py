@@ -171,7 +171,7 @@ def test_a_refused_connection(new_finder, fails):
 @pytest.mark.parametrize("reply", [Reply(503), Reply(429, {"Retry-After": "50"}), SILENCE])
 def test_piwheels_down_is_one_warning(new_finder, piwheels, publish, events, monkeypatch, reply):
     if reply.status != 503:
-        monkeypatch.setattr(listings, "_OPTIONAL_PATIENCE", 0.5)
+        monkeypatch.setattr(listings, "_OPTIONAL_DEADLINE", 0.5)
     piwheels.always("*", reply)
     publish("1.0")
     publish("1.0", "other")

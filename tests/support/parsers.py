@@ -29,9 +29,6 @@ from builder.records.folder import HEADER, WheelFolder
 from builder.records.model import Record
 from builder.records.storage import read_record
 from builder.resolve.entries import Selection
-
-# A reader that is imported only on first use would not be instrumented.
-from builder.resolve.formats import poetry_lock, pylock, pyproject, uv_lock  # noqa: F401
 from builder.resolve.requirements_file import read_requirements
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target

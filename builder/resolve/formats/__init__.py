@@ -1,1 +1,1 @@
-"""One reader for each kind of TOML file that lists requirements."""
+"""One reader for each kind of file that lists requirements."""

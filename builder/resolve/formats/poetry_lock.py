@@ -17,7 +17,7 @@ from packaging.version import Version
 from builder.errors import UsageError
 from builder.index.filenames import parse_version
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile, Selection, holds
+from builder.resolve.entries import Entry, Selection, holds
 from builder.resolve.formats.common import (
     archive_reference,
     by_normal_name,
@@ -28,6 +28,7 @@ from builder.resolve.formats.common import (
     settled,
     split_hash,
 )
+from builder.resolve.formats.contents import FileContents
 from builder.resolve.formats.poetry_tables import (
     dependencies_in,
     extra_members,
@@ -42,15 +43,11 @@ _VERSIONS = ("1.1", "2.0", _WITH_MARKERS)
 _RELOCK = "Run `poetry lock` again."
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
-    pass
-
-
-class _File(_Table, frozen=True):
+class _PoetryFile(msgspec.Struct, frozen=True, rename="kebab"):
     hash: str
 
 
-class _Source(msgspec.Struct, frozen=True):
+class _PoetrySource(msgspec.Struct, frozen=True):
     type: str = "legacy"
     url: str = ""
     reference: str | None = None
@@ -58,30 +55,30 @@ class _Source(msgspec.Struct, frozen=True):
     subdirectory: str | None = None
 
 
-class _Package(_Table, frozen=True):
+class _PoetryPackage(msgspec.Struct, frozen=True, rename="kebab"):
     name: str
     version: str
     groups: tuple[str, ...] = ("main",)
     markers: str | dict[str, str] = ""
-    files: tuple[_File, ...] = ()
-    source: _Source = _Source()
+    files: tuple[_PoetryFile, ...] = ()
+    source: _PoetrySource = _PoetrySource()
     dependencies: dict[str, Any] = {}
     extras: dict[str, tuple[str, ...]] = {}
 
 
-class _Metadata(_Table, frozen=True):
+class _PoetryMetadata(msgspec.Struct, frozen=True, rename="kebab"):
     python_versions: str = "*"
-    files: dict[str, tuple[_File, ...]] = {}
+    files: dict[str, tuple[_PoetryFile, ...]] = {}
     """Where version 1.1 has them."""
 
 
-class _Lock(_Table, frozen=True):
-    metadata: _Metadata
-    package: tuple[_Package, ...] = ()
+class _PoetryLock(msgspec.Struct, frozen=True, rename="kebab"):
+    metadata: _PoetryMetadata
+    package: tuple[_PoetryPackage, ...] = ()
     extras: dict[str, Any] = {}
 
 
-def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
+def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> FileContents:
     metadata = data.get("metadata")
     version = metadata.get("lock-version", "none") if isinstance(metadata, dict) else "none"
     if version not in _VERSIONS:
@@ -90,7 +87,7 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
             f" and only {', '.join(_VERSIONS)} are known.",
             hint="Name the requirements file that `poetry export` writes.",
         )
-    lock = convert(data, _Lock, path)
+    lock = convert(data, _PoetryLock, path)
     beside = path.with_name("pyproject.toml")
     project = Project(beside, read_toml(beside)) if os.path.isfile(beside) else None
     if version != _WITH_MARKERS and not project:
@@ -98,7 +95,7 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
             f"{path} is of version {version}, which does not say what the project needs.",
             hint="Put its pyproject.toml beside it, or lock it again with Poetry 2.",
         )
-    packages = _Packages(path, lock, selection)
+    packages = _Graph(path, lock, selection)
 
     def choose(platform: Platform) -> list[Entry]:
         asked = project.entries(selection, platform) if project else []
@@ -108,7 +105,7 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
 
     groups = {"main", *(group for package in lock.package for group in package.groups)}
     offered = Selection.of(lock.extras, groups)
-    return RequirementsFile(
+    return FileContents(
         path,
         choose=choose,
         offered=offered | project.offered if project else offered,
@@ -116,8 +113,8 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
     )
 
 
-class _Packages:
-    def __init__(self, path: Path, lock: _Lock, selection: Selection) -> None:
+class _Graph:
+    def __init__(self, path: Path, lock: _PoetryLock, selection: Selection) -> None:
         self._path = path
         self._lock = lock
         self._selection = selection
@@ -152,22 +149,22 @@ class _Packages:
 
     def reached(self, asked: Sequence[Entry], platform: Platform) -> list[Entry]:
         """Follow the dependencies from the project's own, in a lock that has no markers."""
-        # Where a name is locked twice, what asks for it decides. A narrower wish starts again.
-        wishes: dict[str, list[list[SpecifierSet]]] = {}
+        # Where a name is locked twice, what asks for it decides. A narrower one starts again.
+        constraints: dict[str, list[list[SpecifierSet]]] = {}
         while True:
-            before = sum(map(len, wishes.values()))
+            before = sum(map(len, constraints.values()))
             seen: set[tuple[int, str]] = set()
             pending = deque((e.project, _ranges_of(e), e.extras) for e in asked if e.project)
             while pending:
                 name, ranges, extras = pending.popleft()
-                if ranges not in wishes.setdefault(name, []):
-                    wishes[name].append(ranges)
-                position = self._best(name, wishes[name])
+                if ranges not in constraints.setdefault(name, []):
+                    constraints[name].append(ranges)
+                position = self._best(name, constraints[name])
                 for extra in ("", *map(canonicalize_name, extras)):
                     if (position, extra) not in seen:
                         seen.add((position, extra))
                         pending += self._dependencies(position, extra, platform)
-            if before == sum(map(len, wishes.values())):
+            if before == sum(map(len, constraints.values())):
                 return [self._entry(at, None) for at in sorted({at for at, _ in seen})]
 
     def _dependencies(
@@ -183,13 +180,13 @@ class _Packages:
             ):
                 yield name, version_ranges(dependency.version, origin), frozenset(dependency.extras)
 
-    def _best(self, name: str, wishes: Sequence[Sequence[SpecifierSet]]) -> int:
+    def _best(self, name: str, constraints: Sequence[Sequence[SpecifierSet]]) -> int:
         positions = self._positions.get(name)
         if not positions:
             raise UsageError(f"{self._path} needs {name}, and lacks it.", hint=_RELOCK)
 
         def merit(position: int) -> tuple[int, Version]:
-            return sum(self._fits(position, each) for each in wishes), self._version(position)
+            return sum(self._fits(position, each) for each in constraints), self._version(position)
 
         return max(positions, key=merit)
 
@@ -221,7 +218,7 @@ class _Packages:
             is_locked=True,
         )
 
-    def _wanted(self, package: _Package) -> str | Path:
+    def _wanted(self, package: _PoetryPackage) -> str | Path:
         source = package.source
         match source.type:
             case "legacy":

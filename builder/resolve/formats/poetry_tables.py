@@ -16,7 +16,7 @@ from builder.errors import UsageError
 from builder.index.locations import ANY_PROJECT, MAIN_INDEX
 from builder.index.urls import shown
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile
+from builder.resolve.entries import Entry
 from builder.resolve.formats.common import (
     all_of,
     archive_reference,
@@ -26,16 +26,13 @@ from builder.resolve.formats.common import (
     parse_marker,
     settled,
 )
+from builder.resolve.formats.contents import FileContents
 from builder.util.userfiles import convert
 
 _USE_THE_LOCK = "Run `poetry lock`, and name poetry.lock with -r."
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
-    pass
-
-
-class Dependency(_Table, frozen=True, forbid_unknown_fields=True):
+class Dependency(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     """One constraint on a project, in `pyproject.toml` or in `poetry.lock`."""
 
     version: str = "*"
@@ -73,25 +70,25 @@ class Dependency(_Table, frozen=True, forbid_unknown_fields=True):
         return all_of(*(parse_marker(text, origin) for text in texts))
 
 
-class _Group(_Table, frozen=True):
+class _Group(msgspec.Struct, frozen=True, rename="kebab"):
     dependencies: dict[str, Any] = {}
     include_groups: tuple[str, ...] = ()
 
 
-class _Source(_Table, frozen=True):
+class _PoetryIndex(msgspec.Struct, frozen=True, rename="kebab"):
     name: str
     url: str | None = None
     priority: str = "primary"
     secondary: bool = False
 
 
-class _Poetry(_Table, frozen=True):
+class _Poetry(msgspec.Struct, frozen=True, rename="kebab"):
     name: str | None = None
     dependencies: dict[str, Any] = {}
     dev_dependencies: dict[str, Any] = {}
     group: dict[str, _Group] = {}
     extras: dict[str, tuple[str, ...]] = {}
-    source: tuple[_Source, ...] = ()
+    source: tuple[_PoetryIndex, ...] = ()
 
 
 def dependencies_in(table: Mapping[str, Any], origin: str) -> Iterator[tuple[str, Dependency, str]]:
@@ -152,7 +149,7 @@ class PoetryTables:
         text = str(self._poetry.dependencies.get("python", "*"))
         return python_ranges(text, f"{self._origin}.dependencies.python")
 
-    def configure(self, file: RequirementsFile) -> None:
+    def configure(self, file: FileContents) -> None:
         """Put the sources into `file`. A supplemental one serves only what the others lack."""
         ranked: dict[str, list[str]] = {"default": [], "primary": [], "supplemental": []}
         for source in self._poetry.source:
@@ -236,7 +233,7 @@ class PoetryTables:
         )
 
     def _source_url(self, name: str, origin: str) -> str:
-        for source in (*self._poetry.source, _Source("pypi")):
+        for source in (*self._poetry.source, _PoetryIndex("pypi")):
             if source.name.lower() == name.lower():
                 return self._url(source)
         raise UsageError(
@@ -244,7 +241,7 @@ class PoetryTables:
             hint="Add it as a [[tool.poetry.source]].",
         )
 
-    def _url(self, source: _Source) -> str:
+    def _url(self, source: _PoetryIndex) -> str:
         if not source.url and source.name.lower() != "pypi":
             raise UsageError(f"{self._origin}.source: {source.name} has no url.")
         return source.url or MAIN_INDEX

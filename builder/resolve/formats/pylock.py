@@ -14,7 +14,7 @@ from builder.errors import UsageError
 from builder.index.filenames import version_in
 from builder.index.links import Link
 from builder.index.urls import filename_of, shown, url_of
-from builder.resolve.entries import Entry, RequirementsFile, Selection
+from builder.resolve.entries import Entry, Selection
 from builder.resolve.formats.common import (
     archive_reference,
     checkable_hashes,
@@ -22,9 +22,10 @@ from builder.resolve.formats.common import (
     make_entry,
     settled,
 )
+from builder.resolve.formats.contents import FileContents
 
 
-def read_pylock(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
+def read_pylock(path: Path, data: Mapping[str, Any], selection: Selection) -> FileContents:
     """List the lock's packages. The groups of `selection` come on top of its default groups."""
     try:
         lock = Pylock.from_dict(data)
@@ -42,7 +43,7 @@ def read_pylock(path: Path, data: Mapping[str, Any], selection: Selection) -> Re
         marker = own and settled(own, selection.extras, selection.groups | defaults)
         entry = _entry(package, path.parent, f"{path}: packages[{position}]", marker)
         entries.append(replace(entry, written_marker=own, is_locked=True))
-    return RequirementsFile(
+    return FileContents(
         path,
         entries,
         offered=Selection.of(lock.extras or (), [*(lock.dependency_groups or ()), *defaults]),

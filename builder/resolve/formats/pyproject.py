@@ -13,8 +13,9 @@ from packaging.utils import canonicalize_name
 from builder.errors import UsageError
 from builder.index.urls import shown
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
+from builder.resolve.entries import Entry, Selection, located, parse_entry
 from builder.resolve.formats.common import by_normal_name, parse_python
+from builder.resolve.formats.contents import FileContents
 from builder.resolve.formats.poetry_tables import PoetryTables
 from builder.resolve.formats.uv_tables import UvTables
 from builder.util.userfiles import read_toml
@@ -23,7 +24,7 @@ _EXPORT = "Export the requirements to a requirements.txt or a pylock.toml, and n
 _MAIN = ("main", "")
 
 
-def read_pyproject(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
+def read_pyproject(path: Path, data: Mapping[str, Any], selection: Selection) -> FileContents:
     project = Project(path, data)
     if not ("project" in data or project.poetry.exists or project.offered.groups):
         raise UsageError(f"{path} has no [project] table.", hint=_EXPORT)
@@ -31,7 +32,7 @@ def read_pyproject(path: Path, data: Mapping[str, Any], selection: Selection) ->
         raise UsageError(f"{path}: project.dependencies is dynamic.", hint=_EXPORT)
     if selection.extras and project.is_dynamic("optional-dependencies"):
         raise UsageError(f"{path}: project.optional-dependencies is dynamic.", hint=_EXPORT)
-    file = RequirementsFile(
+    file = FileContents(
         path,
         project.declared(),
         choose=lambda platform: project.entries(selection, platform),
@@ -62,7 +63,7 @@ def with_local_sources(entries: Iterable[Entry], platform: Platform, deps: bool)
             )
         is_package = project.uv.is_package if entry.is_package is None else entry.is_package
         if is_built := is_package or entry.is_locked or not entry.name:
-            result.append(replace(entry, build_ties=project.build_ties(platform)))
+            result.append(replace(entry, build_indexes=project.build_indexes(platform)))
         key = os.path.realpath(str(entry.spec)), entry.extras
         if (deps or not is_built) and not entry.is_locked and key not in seen:
             seen.add(key)
@@ -81,10 +82,8 @@ def _project_at(spec: object) -> "Project | None":
         return None
     try:
         data = read_toml(spec / "pyproject.toml")
-    except (
-        UsageError
-    ):  # An sdist, a project with only a setup.py, or a fault for its build to tell.
-        return None
+    except UsageError:
+        return None  # An sdist, a project with only a setup.py, or a fault for its build to tell.
     return Project(spec / "pyproject.toml", data)
 
 
@@ -136,9 +135,9 @@ class Project:
                     entries.append(entry)
         return entries
 
-    def build_ties(self, platform: Platform) -> tuple[str, ...]:
+    def build_indexes(self, platform: Platform) -> tuple[str, ...]:
         """List as `NAME=URL` the build requirements that have an index as their source."""
-        ties = []
+        pinned = []
         for text in self._build_requires if self.uv.has_sources else ():
             (entry,) = self._parsed([text], "build-system.requires")
             if not (entry.is_from_an_index and entry.applies(platform)):
@@ -149,8 +148,8 @@ class Project:
                     f"{sourced.origin}: a build requirement can only have an index as its source.",
                     hint=f"Build {entry.project} first, and offer its wheel with --find-links.",
                 )
-            ties += [f"{entry.project}={sourced.index}"] if sourced.index else []
-        return tuple(ties)
+            pinned += [f"{entry.project}={sourced.index}"] if sourced.index else []
+        return tuple(pinned)
 
     def _section(
         self, section: tuple[str, str], extras: frozenset[str], platform: Platform

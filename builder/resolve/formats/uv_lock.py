@@ -13,7 +13,7 @@ from builder.errors import UsageError
 from builder.index.links import Link
 from builder.index.urls import filename_of, is_remote, url_of
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile, Selection, holds
+from builder.resolve.entries import Entry, Selection, holds
 from builder.resolve.formats.common import (
     archive_reference,
     checkable_hashes,
@@ -24,17 +24,14 @@ from builder.resolve.formats.common import (
     settled,
     split_hash,
 )
+from builder.resolve.formats.contents import FileContents
 from builder.util.userfiles import convert
 
 _VERSION = 1
 _RELOCK = "Run `uv lock` again."
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
-    pass
-
-
-class _Edge(_Table, frozen=True):
+class _Edge(msgspec.Struct, frozen=True, rename="kebab"):
     """A dependency. It has a version and a source only where the name is locked twice."""
 
     name: str
@@ -46,7 +43,7 @@ class _Edge(_Table, frozen=True):
     """The manifest's spelling."""
 
 
-class _File(_Table, frozen=True):
+class _UvFile(msgspec.Struct, frozen=True, rename="kebab"):
     url: str | None = None
     path: str | None = None
     hash: str | None = None
@@ -54,12 +51,12 @@ class _File(_Table, frozen=True):
     upload_time: str | None = None
 
 
-class _Declared(_Table, frozen=True):
+class _Declared(msgspec.Struct, frozen=True, rename="kebab"):
     provides_extras: tuple[str, ...] = ()
     requires_dev: dict[str, Any] = {}
 
 
-class _Package(_Table, frozen=True):
+class _UvPackage(msgspec.Struct, frozen=True, rename="kebab"):
     name: str
     source: dict[str, str]
     version: str | None = None
@@ -67,8 +64,8 @@ class _Package(_Table, frozen=True):
     dependencies: tuple[_Edge, ...] = ()
     optional_dependencies: dict[str, tuple[_Edge, ...]] = {}
     dev_dependencies: dict[str, tuple[_Edge, ...]] = {}
-    sdist: _File | None = None
-    wheels: tuple[_File, ...] = ()
+    sdist: _UvFile | None = None
+    wheels: tuple[_UvFile, ...] = ()
     metadata: _Declared = _Declared()
 
     @property
@@ -77,15 +74,17 @@ class _Package(_Table, frozen=True):
         return next((self.source[kind] for kind in kinds if kind in self.source), None)
 
 
-class _Manifest(_Table, frozen=True):
+class _Manifest(msgspec.Struct, frozen=True, rename="kebab"):
     """What belongs to no package: a script's requirements, or a bare workspace's groups."""
 
     members: tuple[str, ...] = ()
     requirements: tuple[_Edge, ...] = ()
     dependency_groups: dict[str, tuple[_Edge, ...]] = {}
+    overrides: tuple[_Edge, ...] = ()
+    excludes: tuple[str, ...] = ()
 
 
-class _Choice(_Table, frozen=True):
+class _ConflictItem(msgspec.Struct, frozen=True, rename="kebab"):
     package: str
     extra: str | None = None
     group: str | None = None
@@ -98,28 +97,29 @@ class _Choice(_Table, frozen=True):
         return "-".join(filter(None, parts))
 
 
-class _Lock(_Table, frozen=True):
+class _UvLock(msgspec.Struct, frozen=True, rename="kebab"):
     requires_python: str = ""
     supported_markers: tuple[str, ...] = ()
-    conflicts: tuple[tuple[_Choice, ...], ...] = ()
+    conflicts: tuple[tuple[_ConflictItem, ...], ...] = ()
     manifest: _Manifest = _Manifest()
-    package: tuple[_Package, ...] = ()
+    package: tuple[_UvPackage, ...] = ()
 
 
-def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> RequirementsFile:
+def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> FileContents:
     if data.get("version") != _VERSION or "distribution" in data:
         raise UsageError(
             f"{path} is a uv.lock of version {data.get('version')!r:.20},"
             f" and only version {_VERSION} is known.",
             hint="Name the file that `uv export -o pylock.toml` writes.",
         )
-    lock = convert(data, _Lock, path)
+    lock = convert(data, _UvLock, path)
     graph = _Graph(path, lock, selection)
     markers = (parse_marker(text, path) for text in lock.supported_markers)
-    return RequirementsFile(
+    return FileContents(
         path,
         choose=graph.entries,
         offered=graph.offered(),
+        overridden=frozenset({*(e.name for e in lock.manifest.overrides), *lock.manifest.excludes}),
         requires_python=[parse_python(lock.requires_python, path)],
         environments=list(filter(None, markers)),
     )
@@ -128,7 +128,7 @@ def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> R
 class _Graph:
     """The lock's packages, and the way from the project to those that a target needs."""
 
-    def __init__(self, path: Path, lock: _Lock, selection: Selection) -> None:
+    def __init__(self, path: Path, lock: _UvLock, selection: Selection) -> None:
         self._path = path
         self._lock = lock
         self._selection = selection
@@ -149,18 +149,20 @@ class _Graph:
 
     def entries(self, platform: Platform) -> list[Entry]:
         chosen = {
-            choice.as_extra
+            item.as_extra
             for root in self._roots
-            for choice in (
-                _Choice(root.name),
-                *(_Choice(root.name, extra=extra) for extra in self._selection.extras),
-                *(_Choice(root.name, group=group) for group in self._selection.groups),
+            for item in (
+                _ConflictItem(root.name),
+                *(_ConflictItem(root.name, extra=extra) for extra in self._selection.extras),
+                *(_ConflictItem(root.name, group=group) for group in self._selection.groups),
             )
         }
         # An extra may turn on another, on which the markers of other edges depend.
         while True:
             reached = self._walk(platform, chosen)
-            more = {_Choice(self._lock.package[at].name, extra).as_extra for at, extra in reached}
+            more = {
+                _ConflictItem(self._lock.package[at].name, extra).as_extra for at, extra in reached
+            }
             if more <= chosen:
                 break
             chosen |= more
@@ -238,7 +240,7 @@ class _Graph:
             is_locked=True,
         )
 
-    def _wanted(self, package: _Package) -> str | Path:
+    def _wanted(self, package: _UvPackage) -> str | Path:
         source = package.source
         if "registry" in source and (package.sdist or package.wheels):
             return f"=={package.version}"
@@ -259,7 +261,7 @@ class _Graph:
             hint="Give it a `path` source, and lock again.",
         )
 
-    def _link(self, package: _Package, file: _File) -> Link:
+    def _link(self, package: _UvPackage, file: _UvFile) -> Link:
         # A path is relative to the local registry that holds it.
         folder = self._path.parent / package.source.get("registry", "")
         url = file.url or url_of(folder / (file.path or ""))

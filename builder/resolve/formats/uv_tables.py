@@ -14,7 +14,7 @@ from packaging.utils import canonicalize_name
 from builder.errors import UsageError
 from builder.index.locations import ANY_PROJECT
 from builder.platforms import Platform
-from builder.resolve.entries import Entry, RequirementsFile, holds, located, parse_entry
+from builder.resolve.entries import Entry, holds, located, parse_entry
 from builder.resolve.formats.common import (
     archive_reference,
     by_normal_name,
@@ -22,16 +22,13 @@ from builder.resolve.formats.common import (
     make_entry,
     parse_marker,
 )
+from builder.resolve.formats.contents import FileContents
 from builder.util.userfiles import convert, read_toml
 
 _USE_THE_LOCK = "Run `uv lock`, and name uv.lock with -r."
 
 
-class _Table(msgspec.Struct, frozen=True, rename="kebab"):
-    pass
-
-
-class _Source(_Table, frozen=True, forbid_unknown_fields=True):
+class _UvSource(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fields=True):
     index: str | None = None
     path: str | None = None
     url: str | None = None
@@ -48,7 +45,7 @@ class _Source(_Table, frozen=True, forbid_unknown_fields=True):
     group: str | None = None
 
 
-class _Index(_Table, frozen=True):
+class _Index(msgspec.Struct, frozen=True, rename="kebab"):
     url: str
     name: str | None = None
     explicit: bool = False
@@ -56,12 +53,12 @@ class _Index(_Table, frozen=True):
     format: str = "simple"
 
 
-class _Workspace(_Table, frozen=True):
+class _Workspace(msgspec.Struct, frozen=True, rename="kebab"):
     members: tuple[str, ...] = ()
     exclude: tuple[str, ...] = ()
 
 
-class _Uv(_Table, frozen=True):
+class _Uv(msgspec.Struct, frozen=True, rename="kebab"):
     sources: dict[str, Any] = {}
     index: tuple[_Index, ...] = ()
     workspace: _Workspace | None = None
@@ -91,7 +88,7 @@ class UvTables:
     def has_sources(self) -> bool:
         return bool(self._uv.sources or self._root._uv.sources)
 
-    def configure(self, file: RequirementsFile) -> None:
+    def configure(self, file: FileContents) -> None:
         """Put the workspace's indexes and constraints into `file`."""
         root = self._root
         uv, origin = root._uv, f"{root._path}: tool.uv"
@@ -124,7 +121,7 @@ class UvTables:
                 continue
             origin = f"{owner._path}: tool.uv.sources.{name}"
             for table in tables if isinstance(tables, list) else [tables]:
-                source = convert(table, _Source, origin)
+                source = convert(table, _UvSource, origin)
                 marker = parse_marker(source.marker, origin)
                 limits = [("extra", source.extra), ("group", source.group)]
                 if all((kind, canonicalize_name(v)) == section for kind, v in limits if v) and (
@@ -139,7 +136,7 @@ class UvTables:
             )
         return entry
 
-    def _sourced(self, entry: Entry, source: _Source, origin: str) -> Entry:
+    def _sourced(self, entry: Entry, source: _UvSource, origin: str) -> Entry:
         name = entry.project or ""
         wanted: str | Path
         kinds = (source.index, source.path, source.url, source.git, source.workspace or None)
