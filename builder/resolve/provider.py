@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -73,7 +73,7 @@ class Policy:
     constraints: Mapping[str, Sequence[Requirement]]
     installed: Mapping[str, Candidate]
     preferred: Mapping[str, Version]
-    provided: Collection[str]
+    provided: Container[str]
     locked: Collection[str]
     as_of: datetime | None
     prefer_binary: bool

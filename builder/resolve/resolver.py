@@ -1,6 +1,6 @@
 """From requirements to wheels for the target."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -33,7 +33,7 @@ def resolve(
     installed: Sequence[Resolved] = (),
     preferred: Mapping[str, Version] = {},
     as_of: datetime | None = None,
-    provided: Collection[str] = (),
+    provided: Container[str] = (),
     locked: Collection[str] = (),
     emit: Emit = ignore,
     prefer_binary: bool = True,
@@ -67,7 +67,7 @@ def resolve(
         constraints=_by_project(filter(finder.applies, constraints)),
         installed={each.candidate.name: each.candidate for each in installed},
         preferred={canonicalize_name(name): version for name, version in preferred.items()},
-        provided=frozenset(map(canonicalize_name, provided)),
+        provided=provided,
         locked=frozenset(map(canonicalize_name, locked)),
         as_of=as_of,
         prefer_binary=prefer_binary,
