@@ -28,9 +28,11 @@ class Source(msgspec.Struct, frozen=True, kw_only=True):
     sha256: Sha256
     uploaded: datetime | None = None
     commit: str | None = None
-    """For a git repository, the commit that was packed."""
+    """The commit that was packed, of a git repository or a clean checkout. It is no input."""
     ignored: tuple[str, ...] = ()
     """What a packed folder holds although git ignores it."""
+    untracked: tuple[str, ...] = ()
+    """What a packed checkout holds that git neither tracks nor ignores."""
 
 
 class Wheel(msgspec.Struct, frozen=True, kw_only=True):
