@@ -7,9 +7,8 @@ from pathlib import Path
 
 from packaging.utils import canonicalize_name
 
-from builder import settings as defaults
 from builder.errors import UsageError
-from builder.index.addresses import default_index as default_index
+from builder.index import addresses
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_local, is_remote, origin_of, shown, url_of
 from builder.settings import Settings
@@ -37,11 +36,13 @@ class Locations:
         self._optional: str | None = None
         indexes = []
         if not settings.no_index:
-            indexes.append(self._checked(settings.index_url or default_index(), "--index-url"))
+            indexes.append(
+                self._checked(settings.index_url or addresses.default_index(), "--index-url")
+            )
             indexes += (self._checked(url, "--extra-index-url") for url in settings.extra_index_url)
             named = {url.rstrip("/") for url in indexes}
-            if not (settings.index_url or settings.no_extra_index or defaults.PIWHEELS in named):
-                self._optional = defaults.PIWHEELS
+            if not (settings.index_url or settings.no_extra_index or addresses.PIWHEELS in named):
+                self._optional = addresses.PIWHEELS
                 indexes.append(self._optional)
         self.indexes = tuple({url.rstrip("/"): url for url in indexes}.values())
         places = (self._checked(place, "--find-links") for place in settings.find_links)

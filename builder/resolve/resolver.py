@@ -47,8 +47,10 @@ def resolve(
     """A wheel for each project needed, dependencies first.
 
     `build` makes a wheel of an sdist. `installed` are kept where they fit, `preferred` versions
-    are tried first, and `provided` names count as satisfied. What `locked` projects require is not
-    looked at. Releases later than `as_of` are a last resort, oldest first. `hashes` has the
+    are tried first, and a project counts as satisfied if its normalised name is in `provided`.
+    What `locked` projects require is not looked at.
+
+    Releases later than `as_of` are a last resort, oldest first. `hashes` has the
     `sha256:HEX` that each project's file may have. `reject` gives a reason to pass over a published
     wheel. Without `local_files`, the requirements, being a stranger's, may not name `file:` URLs.
     `build` and `reject` are called only on this thread.

@@ -20,7 +20,6 @@ from builder.util.userfiles import Size
 __all__ = ["DECLARED", "Group", "Setter", "Settings", "load_settings", "names_in", "parse_moment"]
 
 DEFAULT_TARGET = "bookworm-armv7l"
-PIWHEELS = "https://www.piwheels.org/simple"
 
 Strings = tuple[str, ...]
 Paths = tuple[Path, ...]

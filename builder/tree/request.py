@@ -15,9 +15,9 @@ from builder.index.pins import pinned_version
 from builder.index.urls import shown
 from builder.platforms import Platform
 from builder.recipes.files import recipe_from_flags
-from builder.resolve.entries import Entry, RequirementsFile, Selection, located, parse_entry
+from builder.resolve.entries import Entry, Selection, located, parse_entry
 from builder.resolve.graph import kernels_of
-from builder.resolve.requirements_file import read_constraints, read_requirements
+from builder.resolve.requirements_file import RequirementsFile, read_constraints, read_requirements
 from builder.settings import Settings
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target

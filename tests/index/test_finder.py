@@ -5,13 +5,13 @@ import pytest
 from packaging.requirements import Requirement as R
 from packaging.specifiers import SpecifierSet
 
-from builder import settings
 from builder.errors import UsageError
 from builder.events import LinkSkipped, PageFailed, Warned
-from builder.index import listings, locations
+from builder.index import listings
 from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import JSON, SILENCE, Reply
+from tests.support.piwheels import use_as_defaults
 
 HTML = {"Content-Type": "text/html"}
 
@@ -29,8 +29,7 @@ def publish(index, tmp_path):
 def piwheels(serve, index, monkeypatch):
     """Both default indexes, on loopback."""
     stand_in = serve("html")
-    monkeypatch.setattr(settings, "PIWHEELS", stand_in.url)
-    monkeypatch.setattr(locations, "default_index", lambda: index.url)
+    use_as_defaults(monkeypatch, index, stand_in)
     return stand_in
 
 

@@ -1,10 +1,9 @@
 """Faults that other tests meet in one stage, followed here through a whole build."""
 
 import builder
-from builder import settings
-from builder.index import locations
 from tests.support.dists import make_wheel
 from tests.support.index import CUT, LoopbackIndex, Reply
+from tests.support.piwheels import use_as_defaults
 
 
 def test_cut_downloads_blame_no_package_and_are_not_kept(cli, publish, index, tmp_path):
@@ -24,8 +23,7 @@ def test_the_record_says_that_piwheels_was_down(warm_cache, index, publish, tmp_
     publish("unaided")
     with LoopbackIndex() as piwheels:
         piwheels.always("*", Reply(503))
-        monkeypatch.setattr(settings, "PIWHEELS", piwheels.url)
-        monkeypatch.setattr(locations, "default_index", lambda: index.url)
+        use_as_defaults(monkeypatch, index, piwheels)
         chosen = builder.Settings(cache_dir=warm_cache, wheel_dir=tmp_path / "out", retries=0)
         record = builder.build("unaided==1.0", chosen).record
     assert (record.status, [warning.kind for warning in record.warnings]) == ("built", ["index"])

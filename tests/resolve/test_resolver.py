@@ -12,6 +12,7 @@ from builder.resolve.resolver import resolve
 from builder.util.files import sha256_of
 from tests.support.dists import core_metadata, make_sdist, make_wheel
 from tests.support.index import Reply
+from tests.support.piwheels import use_as_defaults
 
 
 class World:
@@ -255,7 +256,7 @@ def test_installed_releases_are_kept_in_silence(world, events):
 
 def test_provided_names_are_left_out(world):
     world.wheel("a 1", "C_Make>=99")
-    assert world.resolve("a", "c-make", provided=["c.make"]) == ["a 1"]
+    assert world.resolve("a", "C.Make", provided=["c-make"]) == ["a 1"]
 
 
 def test_as_of_is_soft_and_the_setting_is_hard(world, fails):
@@ -325,8 +326,7 @@ def test_a_rejected_wheel_gives_way_to_its_sdist(world, events, metadata):
 def optional(serve, index, monkeypatch):
     """The optional index, beside `index` as the default one. Use it with `DEFAULTS`."""
     optional = serve("html")
-    monkeypatch.setattr("builder.settings.PIWHEELS", optional.url)
-    monkeypatch.setattr("builder.index.locations.default_index", lambda: index.url)
+    use_as_defaults(monkeypatch, index, optional)
     return optional
 
 

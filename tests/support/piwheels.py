@@ -16,8 +16,8 @@ def default_indexes(main, piwheels):
 
 def use_as_defaults(monkeypatch, main, piwheels):
     """Make the product's own defaults lead to these two indexes, in this process."""
-    monkeypatch.setattr("builder.settings.PIWHEELS", piwheels.url)
-    monkeypatch.setattr("builder.index.locations.default_index", lambda: main.url)
+    monkeypatch.setattr("builder.index.addresses.PIWHEELS", piwheels.url)
+    monkeypatch.setattr("builder.index.addresses.default_index", lambda: main.url)
 
 
 def add_compiled(piwheels, wheel, folder):
@@ -27,9 +27,9 @@ def add_compiled(piwheels, wheel, folder):
 
 
 if __name__ == "__main__":
-    from builder import cli, settings
-    from builder.index import locations
+    from builder import cli
+    from builder.index import addresses
 
-    main_url, settings.PIWHEELS, *sys.argv = sys.argv[1:]
-    locations.default_index = lambda: main_url
+    main_url, addresses.PIWHEELS, *sys.argv = sys.argv[1:]
+    addresses.default_index = lambda: main_url
     cli.main()

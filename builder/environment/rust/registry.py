@@ -12,6 +12,7 @@ import msgspec
 from builder.environment.rust.project import cargo_sources, default_source
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Progress
+from builder.index.addresses import default_crate_index
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_remote
 from builder.records.model import Crate
@@ -36,9 +37,8 @@ def registry_url(settings: Settings, root: Root) -> str:
                 hint="Name a sparse one with --crate-index.",
             )
         return str(mirror).removeprefix("sparse+")
-    cargo = resolve_inside(root.path, "/usr/bin/cargo").read_bytes()
-    if built_in := re.search(rb"sparse\+(https://index\.[a-z.]+/)", cargo):
-        return built_in[1].decode()
+    if built_in := default_crate_index(resolve_inside(root.path, "/usr/bin/cargo")):
+        return built_in
     raise UsageError(
         "The target's cargo has no default sparse registry.", hint="Pass --crate-index."
     )
