@@ -16,10 +16,10 @@ from builder.errors import BuildFailure, UsageError
 from builder.events import Emit
 from builder.pipeline.outputs import Result
 from builder.records.model import Record
+from builder.records.wheelhouse import Wheelhouse
 from builder.settings import DECLARED, Settings
 from builder.tree.request import Request, read_requests
 from builder.wheelhouse.api import fill
-from builder.wheelhouse.model import Wheelhouse
 
 _SPLIT_SPEC = re.compile(
     r"([A-Za-z][\w.,\[\]-]*)(?: ?([=~!<>]=|[<>]) ?| )(\d+(?:\.\d+)*(?:(?:a|b|rc|\.post)\d+)?)"
@@ -126,12 +126,12 @@ class _Console:
         self.display.close()
         self._show_tested({m.record_file: m.record for m in house.members})
         if not (self.is_single or self.display.quiet):
-            show_wheelhouse(house, err=self.as_json)
+            show_wheelhouse(house, self.request.target.platform, err=self.as_json)
         if house.test:
             show_test(house.test, quiet=self.display.quiet, err=self.as_json)
         elif self.request.settings.test_command:
             self.note("The test command was not run, since not every wheel is there.")
-        if house.failed and self.request.settings.deps:
+        if house.failures and self.request.settings.deps:
             self.note("No lock was written. Mend what failed and run again: the rest is kept.")
         return self._status(house)
 
@@ -157,11 +157,11 @@ class _Console:
             say(self.prefix + text, label="note:", colour="cyan")
 
     def _status(self, house: Wheelhouse) -> int:
-        failures = (member.record and member.record.failure for member in house.members)
+        failures = (record.failure for record in house.failures)
         statuses = [failure.exit_status for failure in failures if failure]
         if house.test and house.test.failure:
             statuses.append(house.test.failure.exit_status)
-        if self.request.settings.strict and house.doubts:
+        if self.request.settings.strict and any(m.tree_warnings for m in house.members):
             say("The wheelhouse has warnings, and --strict is on.", label="error:", colour="red")
             statuses.append(1)
         return worst(statuses)

@@ -8,26 +8,29 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from builder.cli.report import say, show_problem
-from builder.wheelhouse.model import VENV_PACKAGE, Member, Origin, Tested, Wheelhouse
+from builder.platforms import Platform
+from builder.records.model import Record
+from builder.records.wheelhouse import VENV_PACKAGE, Member, Origin, Tested, Wheelhouse
 
 if TYPE_CHECKING:
     from builder.wheelhouse.dry_run import Step
 
 
-def show_wheelhouse(house: Wheelhouse, *, err: bool) -> None:
-    _show_table([("Package", "Version", "Result", "Notes"), *map(_row, house.members)], err=err)
-    counts = Counter(member.origin for member in house.members)
-    tally = ", ".join(f"{counts[origin]} {origin}" for origin in Origin if counts[origin])
-    colour = "red" if house.failed else "green"
+def show_wheelhouse(house: Wheelhouse, platform: Platform, *, err: bool) -> None:
+    rows = sorted([*map(_row, house.members), *map(_failed_row, house.failures)])
+    _show_table([("Package", "Version", "Result", "Notes"), *rows], err=err)
+    counts = Counter(row[2] for row in rows)
+    tally = ", ".join(f"{counts[each]} {each}" for each in (*Origin, "failed") if counts[each])
+    colour = "red" if house.failures else "green"
     say(
         f"{tally or 'nothing'}, in {house.folder}",
-        label=f"{house.target.name}:",
+        label=f"{house.target}:",
         colour=colour,
         err=err,
     )
     if house.lock:
         say(str(house.lock), label="lock:", err=err)
-    for line in _board_commands(house):
+    for line in _board_commands(house, platform):
         say(line, label="on the board:", err=err)
 
 
@@ -61,7 +64,7 @@ def show_dry_run(target: str, steps: Sequence["Step"], *, as_json: bool) -> None
         say(text, label="note:", colour="cyan", err=as_json)
 
 
-def _board_commands(house: Wheelhouse) -> Iterator[str]:
+def _board_commands(house: Wheelhouse, platform: Platform) -> Iterator[str]:
     """Yield what installs the wheelhouse on a fresh Debian, whose pip wants a venv."""
     if house.debs:
         index = os.path.join(".", house.debs)
@@ -73,7 +76,7 @@ def _board_commands(house: Wheelhouse) -> Iterator[str]:
         if house.apt_dependencies:
             yield f"sudo apt install {' '.join(house.apt_dependencies)}"
     if house.pins:
-        yield f"{house.target.platform.python_command} -m venv venv"
+        yield f"{platform.python_command} -m venv venv"
         # The pins are the whole tree. pip would follow a dependency's URL, or refuse an override.
         pip = ["venv/bin/pip", "install", "--no-index", "-f", str(house.folder)]
         yield shlex.join([*pip, "-r", str(house.pins), "--no-deps"])
@@ -86,7 +89,10 @@ def _show_table(rows: Sequence[tuple[str, ...]], *, err: bool) -> None:
 
 
 def _row(member: Member) -> tuple[str, ...]:
-    failure = member.record and member.record.failure
-    kinds = ", ".join(dict.fromkeys(warning.kind for warning in member.warnings))
-    notes = failure.cause if failure else kinds and f"warning: {kinds}"
-    return member.name, member.version or "", member.origin, notes
+    kinds = ", ".join(dict.fromkeys(w.kind for w in (*member.warnings, *member.tree_warnings)))
+    return member.name, member.version, member.origin, kinds and f"warning: {kinds}"
+
+
+def _failed_row(record: Record) -> tuple[str, ...]:
+    cause = record.failure.cause if record.failure else ""
+    return record.package, record.version or "", "failed", cause

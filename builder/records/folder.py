@@ -1,60 +1,36 @@
 """What a wheel folder holds, as `builder run` leaves it."""
 
-from collections.abc import Iterator
+import os
+import re
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
 from builder.errors import UsageError
 from builder.platforms import Word
-from builder.records.model import DebianPackage, Filename
+from builder.records.inputs import inputs_of
+from builder.records.lock import HEADER, read_lock
+from builder.records.model import Filename, Record
 from builder.records.recipe import PackageName, Sha256
+from builder.records.storage import read_record
+from builder.records.wheelhouse import VENV_PACKAGE, Member, NeededPackage, Wheelhouse, needs_of
 from builder.util.metadata import parse_headers
-from builder.util.userfiles import convert, read_text, read_toml
+from builder.util.userfiles import convert, read_text
 
-HEADER = "# Written by builder"
-DEBS_INDEX = "debs/Packages"
 RECORD_SUFFIX = ".record.json"
 ENVELOPE_SUFFIX = ".intoto.jsonl"
+FAILED_SUFFIXES = (f".failed{RECORD_SUFFIX}", ".failed.log")
 
-# Ours have the longer names if the usual ones were taken.
-_LOCKS = ("pylock.wheelhouse.toml", "pylock.toml")
-_PINS = ("pins.wheelhouse.txt", "pins.txt")
+# Ours take the second name where a file of the user's has the first.
+LOCKS = ("pylock.toml", "pylock.wheelhouse.toml")
+PINS = ("pins.txt", "pins.wheelhouse.txt")
+DEBS_INDEXES = ("debs/Packages", "debs.wheelhouse/Packages")
 
-
-class NeededPackage(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A Debian package that a wheel needs, as far as it is known."""
-
-    name: PackageName
-    version: str | None = None
-    architecture: Word | None = None
-    sha256: Sha256 | None = None
-
-    @classmethod
-    def of(cls, name: str, known: DebianPackage | None) -> "NeededPackage":
-        return cls(name, known.version, known.architecture, known.sha256) if known else cls(name)
-
-
-class LockNote(msgspec.Struct, frozen=True, omit_defaults=True):
-    """The `tool.builder` table of a package in a wheelhouse's lock."""
-
-    built: bool = False
-    apt: tuple[NeededPackage, ...] = ()
-
-
-@dataclass(frozen=True)
-class LockedWheel:
-    sha256: str
-    note: LockNote
-
-
-@dataclass(frozen=True)
-class WheelhouseLock:
-    target: str
-    wheels: dict[str, LockedWheel]
-    """By file name."""
+# Debian's own tools write more hashes, and go on with other fields.
+_OUR_STANZA = re.compile(r"(?s)Package: .*\nFilename: \./[^/\n]+\nSize: \d+\nSHA256: \w+\s*")
 
 
 @dataclass(frozen=True)
@@ -63,8 +39,7 @@ class WheelFolder:
 
     @property
     def record_files(self) -> list[Path]:
-        failed = f".failed{RECORD_SUFFIX}"
-        return [path for path in self._files(RECORD_SUFFIX) if not path.name.endswith(failed)]
+        return [p for p in self._files(RECORD_SUFFIX) if not p.name.endswith(FAILED_SUFFIXES)]
 
     @property
     def wheels(self) -> list[Path]:
@@ -72,28 +47,63 @@ class WheelFolder:
 
     @property
     def lock_file(self) -> Path | None:
-        return self._own(_LOCKS)
+        return self._own(LOCKS, has_our_header)
 
     @property
     def pins_file(self) -> Path | None:
-        return self._own(_PINS)
-
-    @property
-    def foreign_locks(self) -> list[Path]:
-        """The files that are named like our lock or pins, and are not in use as those."""
-        named = (path for names in (_LOCKS, _PINS) for path in map(self.path.joinpath, names))
-        return [p for p in named if p.is_file() and p not in (self.lock_file, self.pins_file)]
+        return self._own(PINS, has_our_header)
 
     @property
     def debs_index(self) -> Path | None:
-        return path if (path := self.path / DEBS_INDEX).is_file() else None
+        return self._own(DEBS_INDEXES, _is_our_index)
+
+    def read(self, targets: Collection[str] = ()) -> Wheelhouse:
+        """Return the wheelhouse of the lock or, with no lock, of each project's newest record.
+
+        Among records for several targets, it is for one of `targets`, or else for the newest's.
+        """
+        if self.lock_file:
+            return self.with_records(read_lock(self.lock_file))
+        records = dict(sorted(self.built(), key=lambda each: os.path.getmtime(each[0])))
+        if not records:
+            inner = ", ".join(str(each.path) for each in self.subfolders())
+            hint = f"Name one of: {inner}." if inner else "Fill it with `builder run`."
+            raise UsageError(f"{self.path} has no wheels of ours.", hint=hint)
+        newest_first = [record.target for record in reversed(records.values())]
+        target = next((name for name in newest_first if name in targets), newest_first[0])
+        members = {
+            record.package: Member.of_build(record, path, reused=True)
+            for path, record in records.items()
+            if record.target == target
+        }
+        return Wheelhouse(target, self.path, [members[name] for name in sorted(members)])
+
+    def built(self) -> Iterator[tuple[Path, Record]]:
+        """Yield each sound record whose wheel is here."""
+        for path in self.record_files:
+            with suppress(UsageError):
+                record = read_record(path)
+                if record.wheel and (self.path / record.wheel.filename).is_file():
+                    yield path, record
+
+    def with_records(self, house: Wheelhouse) -> Wheelhouse:
+        """Give each built member its record, if that is here. It tells what an older lock omits."""
+        records = {r.wheel.sha256: (path, r) for path, r in self.built() if r.wheel}
+        for member in house.members:
+            if member.is_built and member.wheel.sha256 in records:
+                member.record_file, member.record = records[member.wheel.sha256]
+                if not member.inputs:
+                    member.inputs, member.needs = inputs_of(member.record), needs_of(member.record)
+                    member.warnings = list(member.record.warnings)
+                    house.platform = house.platform or member.record.platform
+        return house
 
     def read_debs(self) -> dict[Path, NeededPackage]:
         """List the Debian packages that --with-debs has put in the folder."""
         if not (index := self.debs_index):
             return {}
         debs = {}
-        for stanza in filter(str.strip, read_text(index).split("\n\n")):
+        for stanza in _stanzas(index):
             fields = {key.lower(): value for key, value in parse_headers(stanza.encode()).items()}
             fields["filename"] = fields.get("filename", "").removeprefix("./")
             deb = convert(fields, _Deb, index)
@@ -101,34 +111,36 @@ class WheelFolder:
             debs[index.with_name(deb.filename)] = package
         return debs
 
-    def read_lock(self) -> WheelhouseLock | None:
-        if not (path := self.lock_file):
-            return None
-        lock = convert(read_toml(path), _Lock, path)
-        wheels = {
-            wheel.name: LockedWheel(wheel.hashes.sha256, package.note)
-            for package in lock.packages
-            for wheel in package.wheels
-        }
-        return WheelhouseLock(lock.tool.builder.target, wheels)
+    def subfolders(self) -> list["WheelFolder"]:
+        """List those that a run for several targets has filled."""
+        folders = map(WheelFolder, sorted(filter(os.path.isdir, self.path.glob("*"))))
+        return [folder for folder in folders if folder.record_files or folder.lock_file]
 
     def _files(self, suffix: str) -> list[Path]:
         # macOS leaves a ._NAME beside each file that it copies to a stick.
         named = (path for path in self.path.glob(f"*{suffix}") if not path.name.startswith("._"))
         return sorted(filter(Path.is_file, named))
 
-    def _own(self, names: tuple[str, ...]) -> Path | None:
-        paths = map(self.path.joinpath, names)
-        ours = (path for path in paths if path.is_file() and read_text(path).startswith(HEADER))
-        return next(ours, None)
+    def _own(self, names: Iterable[str], is_ours: Callable[[Path], bool]) -> Path | None:
+        return next(filter(is_ours, map(self.path.joinpath, reversed([*names]))), None)
 
 
 def wheel_folders(path: Path) -> list[WheelFolder]:
     """List a folder, and the subfolders that a run for several targets has filled."""
-    folders = [WheelFolder(path), *_filled_subfolders(path)]
+    folders = [WheelFolder(path), *WheelFolder(path).subfolders()]
     if found := [each for each in folders if each.record_files or each.wheels or each.lock_file]:
         return found
     raise UsageError(f"{path} has no records and no wheels.", hint="Name the --wheel-dir of a run.")
+
+
+def open_wheelhouse(path: Path) -> Wheelhouse:
+    """Read a wheel folder, or a lock with whatever records are beside it."""
+    if os.path.isdir(path):
+        return WheelFolder(path).read()
+    if not read_text(path).startswith(HEADER):
+        hint = "Name the folder or the pylock.toml of a `builder run --deps`."
+        raise UsageError(f"{path} is not a lock that builder wrote.", hint=hint)
+    return WheelFolder(path.parent).with_records(read_lock(path))
 
 
 def envelope_of(path: Path) -> Path:
@@ -136,10 +148,23 @@ def envelope_of(path: Path) -> Path:
     return path.with_name(path.stem.removesuffix(".record") + ENVELOPE_SUFFIX)
 
 
-def _filled_subfolders(path: Path) -> Iterator[WheelFolder]:
-    for folder in map(WheelFolder, sorted(filter(Path.is_dir, path.iterdir()))):
-        if folder.record_files or folder.lock_file:
-            yield folder
+def has_our_header(path: Path) -> bool:
+    """Say whether this is a lock, or pins, that builder wrote."""
+    with suppress(UsageError):
+        return os.path.isfile(path) and read_text(path).startswith(HEADER)
+    return False
+
+
+def _is_our_index(path: Path) -> bool:
+    with suppress(UsageError):
+        stanzas = _stanzas(path) if os.path.isfile(path) else []
+        has_venv = any(stanza.startswith(f"Package: {VENV_PACKAGE}\n") for stanza in stanzas)
+        return has_venv and all(map(_OUR_STANZA.fullmatch, stanzas))
+    return False
+
+
+def _stanzas(index: Path) -> list[str]:
+    return [stanza.strip() for stanza in read_text(index).split("\n\n") if stanza.strip()]
 
 
 class _Deb(msgspec.Struct):
@@ -148,39 +173,3 @@ class _Deb(msgspec.Struct):
     architecture: Word
     filename: Filename
     sha256: Sha256
-
-
-class _Hashes(msgspec.Struct):
-    sha256: Sha256
-
-
-class _Wheel(msgspec.Struct):
-    name: Filename
-    hashes: _Hashes
-
-
-class _PackageTools(msgspec.Struct):
-    builder: LockNote
-
-
-class _Package(msgspec.Struct):
-    wheels: list[_Wheel]
-    sdist: Any = None
-    tool: _PackageTools | None = None
-
-    @property
-    def note(self) -> LockNote:
-        return self.tool.builder if self.tool else LockNote(built=self.sdist is not None)
-
-
-class _Target(msgspec.Struct):
-    target: Word
-
-
-class _Tools(msgspec.Struct):
-    builder: _Target
-
-
-class _Lock(msgspec.Struct):
-    packages: list[_Package]
-    tool: _Tools

@@ -11,13 +11,15 @@ from builder.events import Emit
 from builder.provenance.envelope import Untrusted
 from builder.records.archive import Location
 from builder.records.folder import (
+    LOCKS,
+    PINS,
     RECORD_SUFFIX,
-    LockedWheel,
     WheelFolder,
     envelope_of,
     wheel_folders,
 )
 from builder.records.storage import read_record
+from builder.records.wheelhouse import Member
 from builder.reproduce.verify import Checks, Missing, Verification, verify_record
 from builder.util.files import sha256_of
 
@@ -58,7 +60,7 @@ class Verdict:
 def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[Verdict]:
     """Give a verdict for each wheel, and for a record or lock that fails. None stops the rest."""
     for folder in wheel_folders(location.path):
-        locked: dict[str, LockedWheel] = {}
+        locked: dict[str, Member] = {}
         of_lock = None
         try:
             locked = _locked_wheels(folder, location, checks)
@@ -66,8 +68,9 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
             assert folder.lock_file
             yield (of_lock := _failed(folder.lock_file, error))
         if checks.verifier:
-            unsigned = [*folder.foreign_locks, *([] if folder.lock_file else [folder.pins_file])]
-            for path in filter(None, unsigned):
+            ours = (folder.lock_file, folder.pins_file) if folder.lock_file else ()
+            named = map(folder.path.joinpath, (*LOCKS, *PINS))
+            for path in (each for each in named if each.is_file() and each not in ours):
                 yield _failed(
                     path, Untrusted(f"{path.name} is not signed, and pip may be given it.")
                 )
@@ -88,26 +91,23 @@ def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[
                 yield _of_wheel(path, pin, signed=bool(checks.verifier))
             elif pin and not path.is_file() and checks.rebuild:
                 yield _failed(path, Missing(f"The lock lists {name}, which is not there."))
-            elif pin and pin.sha256 != recorded[name]:
+            elif pin and pin.wheel.sha256 != recorded[name]:
                 message = f"The lock and the record of {name} have different hashes."
                 yield Verdict(path, Status.ALTERED, error=BuilderError(message))
         if folder.debs_index:
             yield _of_debs(folder, folder.debs_index, location, checks)
 
 
-def _locked_wheels(
-    folder: WheelFolder, location: Location, checks: Checks
-) -> dict[str, LockedWheel]:
+def _locked_wheels(folder: WheelFolder, location: Location, checks: Checks) -> dict[str, Member]:
     if checks.verifier and folder.lock_file:
         files = filter(None, (folder.lock_file, folder.pins_file))
         digests = {location.of(path).shown: sha256_of(path) for path in files}
         checks.verifier.check(envelope_of(folder.lock_file), digests)
-    lock = folder.read_lock()
-    return lock.wheels if lock else {}
+    return {m.wheel.filename: m for m in folder.read().members} if folder.lock_file else {}
 
 
 def _claimed_by(
-    path: Path, folder: WheelFolder, locked: dict[str, LockedWheel]
+    path: Path, folder: WheelFolder, locked: dict[str, Member]
 ) -> tuple[tuple[str, ...] | None, str | None]:
     """Return the names and the hash of a record's wheel. There are no names for a leftover."""
     with suppress(UsageError):  # The record's own check says what is wrong with it.
@@ -134,7 +134,7 @@ def _of_record(record: Location, names: tuple[str, ...], checks: Checks, emit: E
     return Verdict(path, status, signed, record=record, verification=result)
 
 
-def _of_wheel(path: Path, pin: LockedWheel | None, *, signed: bool) -> Verdict:
+def _of_wheel(path: Path, pin: Member | None, *, signed: bool) -> Verdict:
     """Check a wheel that has no record."""
     if not pin:
         message = f"No record and no lock vouches for {path.name}, and pip may install it."
@@ -142,10 +142,10 @@ def _of_wheel(path: Path, pin: LockedWheel | None, *, signed: bool) -> Verdict:
         return Verdict(path, Status.UNLISTED, error=error)
     if not path.is_file():
         return _failed(path, Missing(f"The lock lists {path.name}, which is not there."))
-    if sha256_of(path) != pin.sha256:
+    if sha256_of(path) != pin.wheel.sha256:
         error = BuilderError(f"{path.name} has other bytes than the lock says.")
         return Verdict(path, Status.ALTERED, error=error)
-    if pin.note.built:
+    if pin.is_built:
         return _failed(path, Missing(f"{path.name} was built, and no sound record of it is there."))
     return Verdict(path, Status.INTACT, signed)
 

@@ -22,9 +22,9 @@ from cyclonedx.model.dependency import Dependency
 from cyclonedx.output.json import JsonV1Dot6
 from packageurl import PackageURL
 
-from builder.records.folder import NeededPackage
 from builder.records.model import DebianPackage, Record
 from builder.records.storage import with_nested
+from builder.records.wheelhouse import NeededPackage
 from builder.sbom.distribution import Distribution
 from builder.sbom.graph import applying_requirements
 from builder.sbom.licences import licences_of

@@ -13,8 +13,8 @@ from packaging.requirements import Requirement
 
 from builder.index.filenames import parse_requirement
 from builder.platforms import Platform
-from builder.records.folder import NeededPackage
 from builder.records.model import Record
+from builder.records.wheelhouse import NeededPackage, needs_of
 from builder.settings import Settings
 from builder.util.files import sha256_of
 from builder.util.metadata import MAX_METADATA_SIZE
@@ -60,8 +60,7 @@ def read_distribution(
 ) -> Distribution:
     """Describe a wheel. Its record, if it has one, gives the other arguments."""
     if record:
-        known = {each.name: each for each in (*record.debian_packages, *record.needed_packages)}
-        needs = [NeededPackage.of(name, known.get(name)) for name in record.apt_dependencies]
+        needs = needs_of(record)
         target, platform = record.target, record.platform
     with open_wheel(path, filename, settings) as wheel:
         return Distribution(

@@ -7,9 +7,10 @@ from pathlib import Path
 from builder.cache.store import Cache
 from builder.errors import BuilderError, UsageError
 from builder.records.archive import Location, open_location
-from builder.records.folder import NeededPackage, WheelFolder, wheel_folders
+from builder.records.folder import WheelFolder, wheel_folders
 from builder.records.model import Record
 from builder.records.storage import parse_record, read_record_bytes, require_built
+from builder.records.wheelhouse import NeededPackage
 from builder.sbom.bill import bill_of_materials
 from builder.sbom.distribution import Distribution, read_distribution
 from builder.settings import Settings
@@ -57,12 +58,13 @@ def _wheel_of(record: Record, location: Location, cache: Cache) -> Path:
 def _in_folder(
     folder: WheelFolder, location: Location, settings: Settings
 ) -> Iterator[Distribution]:
-    lock, platform = folder.read_lock(), None
+    lock, platform = folder.read() if folder.lock_file else None, None
+    locked = {member.wheel.filename: member for member in lock.members} if lock else {}
     if lock:
         with suppress(UsageError):  # The target may be defined on another machine only.
             platform = load_target(lock.target).platform
     others = {path.name: path for path in folder.wheels}
-    if absent := sorted(lock.wheels.keys() - others.keys() if lock else ()):
+    if absent := sorted(locked.keys() - others.keys()):
         raise BuilderError(f"The lock in {location.shown} lists {absent[0]}, which is not there.")
     for record in (_read(location.of(path)) for path in folder.record_files):
         wheel = record.wheel
@@ -74,20 +76,20 @@ def _in_folder(
             for name in (wheel.filename, *wheel.aliases):
                 others.pop(name, None)
     for name, path in others.items():
-        pin = lock.wheels.get(name) if lock else None
+        pin = locked.get(name)
         yield read_distribution(
-            _unaltered(path, pin.sha256) if pin else path,
+            _unaltered(path, pin.wheel.sha256) if pin else path,
             name,
             settings,
-            origin="unknown" if not pin else "built" if pin.note.built else "published",
-            needs=pin.note.apt if pin else (),
+            origin="unknown" if not pin else "built" if pin.is_built else "published",
+            needs=pin.needs if pin else (),
             target=lock.target if lock else None,
             platform=platform,
         )
 
 
 def _debs_in(folder: WheelFolder) -> list[tuple[NeededPackage, str | None]]:
-    lock = folder.read_lock()
+    lock = folder.read() if folder.lock_file else None
     return [(package, lock.target if lock else None) for package in folder.read_debs().values()]
 
 

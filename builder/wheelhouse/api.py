@@ -5,11 +5,11 @@ Each step is imported only when it is needed, since that takes longer than a rep
 
 from builder.pipeline.context import BuildContext, open_context
 from builder.provenance.files import signer_for
+from builder.records.wheelhouse import Member, Wheelhouse
 from builder.tree.buildable import Buildable
 from builder.tree.request import Request
 from builder.tree.schedule import Builds, Observer
 from builder.wheelhouse.folder import no_stale_lock
-from builder.wheelhouse.model import Member, Wheelhouse
 
 
 def fill(request: Request, observer: Observer) -> Wheelhouse:
@@ -29,7 +29,7 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
             house = assemble(request, ctx, observer)
         else:
             house = _build_named(request, ctx, observer)
-        if not house.failed:
+        if not house.failures:
             _finish(house, request, ctx, observer)
         return house
 
@@ -40,8 +40,15 @@ def _build_named(request: Request, ctx: BuildContext, observer: Observer) -> Whe
         builds.add(wanted)
         while builds.advance():
             pass
-    members = [Member.of_build(builds.results[b], reused=b in builds.reused) for b in wanted]
-    return Wheelhouse(ctx.target, ctx.settings.wheel_dir, members)
+    house = Wheelhouse(ctx.target.name, ctx.settings.wheel_dir)
+    for buildable in wanted:
+        result = builds.results[buildable]
+        if result.wheel:
+            reused = buildable in builds.reused
+            house.members.append(Member.of_build(result.record, result.record_file, reused=reused))
+        else:
+            house.failures.append(result.record)
+    return house
 
 
 def _finish(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> None:

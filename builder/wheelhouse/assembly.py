@@ -11,11 +11,13 @@ from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Warned
 from builder.index.pins import pinned_version
 from builder.pipeline.context import BuildContext
+from builder.pipeline.debian_packages import needed_packages
 from builder.pipeline.outputs import Result, writing_output
 from builder.recipes.files import recipe_for
 from builder.records.folder import WheelFolder
 from builder.records.model import BuildWarning, Wheel
 from builder.records.storage import read_record
+from builder.records.wheelhouse import Member, NeededPackage, Origin, Wheelhouse
 from builder.resolve.resolved import Resolved
 from builder.tree.buildable import Buildable
 from builder.tree.model import Node, Tree
@@ -27,7 +29,6 @@ from builder.tree.schedule import Builds, Observer
 from builder.util.files import atomic_copy
 from builder.util.text import listed
 from builder.wheelhouse.imports import check_imports
-from builder.wheelhouse.model import Member, Origin, Wheelhouse
 
 
 def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
@@ -35,8 +36,8 @@ def assemble(request: Request, ctx: BuildContext, observer: Observer) -> Wheelho
         assembly = Assembly(ctx, observer, emit)
         house = assembly.house
         tree = assembly.gather(request)
-        _refuse_newer_code(house)
-        if not house.failed:
+        _refuse_newer_code(house, ctx)
+        if not house.failures:
             assembly.warn_of_unmet(tree)
         try:
             for member, warning in check_imports(house, ctx, emit):
@@ -54,20 +55,20 @@ def _note_leftovers(house: Wheelhouse, observer: Observer) -> None:
         observer.note(
             f"{house.folder} also holds {', '.join(rivals)}. Remove them, or install from the lock."
         )
-    if not house.failed and (unlisted := sorted(_unlisted(house))):
+    if not house.failures and (unlisted := sorted(_unlisted(house))):
         observer.note(
             f"Neither the new lock nor a record lists {listed(unlisted)}. "
             f"`builder verify` fails until they are removed from {house.folder}."
         )
 
 
-def _refuse_newer_code(house: Wheelhouse) -> None:
+def _refuse_newer_code(house: Wheelhouse, ctx: BuildContext) -> None:
     """Fail if a wheel has earned only a newer machine's name, so that pip would refuse it."""
     for wheel in filter(None, (member.wheel for member in house.members)):
-        if parse_wheel_filename(wheel.filename)[3].isdisjoint(house.target.platform.tag_ranks()):
+        if parse_wheel_filename(wheel.filename)[3].isdisjoint(ctx.target.platform.tag_ranks()):
             raise BuildFailure(
                 Cause.BAD_WHEEL,
-                f"{wheel.filename} does not install on {house.target.name}.",
+                f"{wheel.filename} does not install on {house.target}.",
                 hint="Its warning says why. Mend that with a recipe, or choose another release.",
             )
 
@@ -76,7 +77,7 @@ class Assembly:
     """Fills the wheel folder, and notes in `house` what it puts there."""
 
     def __init__(self, ctx: BuildContext, observer: Observer, emit: Emit) -> None:
-        self.house = Wheelhouse(ctx.target, ctx.settings.wheel_dir, [])
+        self.house = Wheelhouse(ctx.target.name, ctx.settings.wheel_dir)
         self._ctx = ctx
         self._observer = observer
         self._emit = emit
@@ -107,9 +108,8 @@ class Assembly:
             self._emit(Warned("extra", message))
 
     def warn(self, member: Member | None, warning: BuildWarning) -> None:
-        self.house.doubts.append(warning)
         if member:
-            member.warnings.append(warning)
+            member.tree_warnings.append(warning)
         subject = f"{member.name} {member.version}: " if member else ""
         self._emit(Warned(warning.kind, subject + warning.message))
 
@@ -118,11 +118,16 @@ class Assembly:
         for node in nodes:
             if node.buildable:
                 reused = node.buildable in builds.reused
-                self.house.add(Member.of_build(results.pop(node.buildable), reused=reused))
+                result = results.pop(node.buildable)
+                if result.wheel:
+                    member = Member.of_build(result.record, result.record_file, reused=reused)
+                    self.house.add(member)
+                else:
+                    self.house.failures.append(result.record)
             elif node.failure:
                 version = _pinned_in(request, node.name)
                 result = builds.record_failure(node.name, version, node.failure)
-                self.house.add(Member.of_build(result))
+                self.house.failures.append(result.record)
         self._take_published({n.chosen: n.report for n in nodes if n.chosen and n.report})
         self._remove_needless(results)
 
@@ -135,12 +140,14 @@ class Assembly:
                 atomic_copy(path, self.house.folder / candidate.filename)
             recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
             size = path.stat().st_size
+            names = sorted({*report.apt_dependencies, *recipe.runtime_apt})
+            debian = {package.name: package for package in needed_packages(ctx, names)}
             member = Member(
                 name=candidate.name,
                 version=str(candidate.version),
                 origin=Origin.PUBLISHED,
                 wheel=Wheel(filename=candidate.filename, size=size, sha256=path.name),
-                apt_dependencies=(*report.apt_dependencies, *recipe.runtime_apt),
+                needs=tuple(NeededPackage.of(name, debian.get(name)) for name in names),
             )
             for warning in report.warnings:
                 self.warn(member, warning)
@@ -173,21 +180,20 @@ def _pinned_in(request: Request, project: str) -> Version | None:
 def _rivals(house: Wheelhouse) -> Iterator[str]:
     """Yield other wheels of the members' projects in the folder, which pip might prefer."""
     wheels = {member.name: member.wheel for member in house.members if member.wheel}
-    fitting = house.target.platform.tag_ranks()
     for path in house.folder.glob("*.whl"):
         try:
-            name, _, _, tags = parse_wheel_filename(path.name)
+            name, *_ = parse_wheel_filename(path.name)
         except ValueError:
             continue
         ours = wheels.get(name)
-        if ours and path.name not in (ours.filename, *ours.aliases) and tags & fitting.keys():
+        if ours and path.name not in (ours.filename, *ours.aliases):
             yield path.name
 
 
 def _unlisted(house: Wheelhouse) -> set[str]:
     """Name the wheels in the folder that are no member's and have no record."""
     folder = WheelFolder(house.folder)
-    wheels = [member.wheel for member in house.members]
+    wheels: list[Wheel | None] = [member.wheel for member in house.members]
     for path in folder.record_files:
         with suppress(UsageError):
             wheels.append(read_record(path).wheel)

@@ -8,11 +8,11 @@ from builder.events import Emit
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import writing_output
 from builder.provenance.files import sign_lock, signer_for
-from builder.records.folder import DEBS_INDEX
+from builder.records.folder import DEBS_INDEXES
 from builder.records.model import DebianPackage
+from builder.records.wheelhouse import VENV_PACKAGE, Wheelhouse
 from builder.targets.debian.apt import ESSENTIAL
 from builder.util.files import atomic_copy, atomic_write
-from builder.wheelhouse.model import VENV_PACKAGE, Wheelhouse
 
 _LISTED = re.compile(r"^Filename: \./([^/\n]+\.deb)$", re.MULTILINE)
 
@@ -20,7 +20,7 @@ _LISTED = re.compile(r"^Filename: \./([^/\n]+\.deb)$", re.MULTILINE)
 def write_debs(house: Wheelhouse, ctx: BuildContext, emit: Emit) -> Path:
     """Fill `debs/`, and return its `Packages` index. With that, apt takes only what it lacks."""
     packages = _beyond_minimal([VENV_PACKAGE, *house.apt_dependencies], ctx, emit)
-    debs, index = ctx.preparer.debs, house.folder / DEBS_INDEX
+    debs, index = ctx.preparer.debs, house.folder / DEBS_INDEXES[0]
     trees = debs.unpacked(packages, "Fetching the board's Debian packages", emit)
     stanzas, hashes = [], {}
     with writing_output():
@@ -40,7 +40,7 @@ def write_debs(house: Wheelhouse, ctx: BuildContext, emit: Emit) -> Path:
             file.write("\n".join(stanzas).encode())
         for name in earlier:
             index.with_name(name).unlink(missing_ok=True)
-        sign_lock(signer_for(ctx.settings), [index], hashes, house.target.name)
+        sign_lock(signer_for(ctx.settings), [index], hashes, house.target)
     return index
 
 

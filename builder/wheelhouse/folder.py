@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from builder.records.folder import HEADER
+from builder.records.lock import HEADER
 from builder.util.files import sha256_of
 
 LOCK, PINS = "pylock.toml", "pins.txt"

@@ -19,13 +19,13 @@ from builder.events import Emit, Progress
 from builder.index.candidate import Candidate
 from builder.pipeline.context import BuildContext
 from builder.records.model import BuildRequirement, BuildWarning
+from builder.records.wheelhouse import Member, Wheelhouse
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Mount
 from builder.sandbox.watch import limits_for
 from builder.targets.configure import VENV
 from builder.tree.schedule import Capacity
 from builder.util.memory import machine_memory
 from builder.version import __version__
-from builder.wheelhouse.model import Member, Wheelhouse
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import compiled_modules
 
@@ -57,12 +57,11 @@ def check_imports(
     house: Wheelhouse, ctx: BuildContext, emit: Emit
 ) -> list[tuple[Member, BuildWarning]]:
     """A warning for each member that does not import. The same set is checked only once."""
-    members = [member for member in house.members if member.wheel]
     wheels = pinned_wheels(house, ctx)
     outcomes = _outcomes(wheels, house.apt_dependencies, ctx, emit) if wheels else []
     return [
         (member, _warning(member, outcome, house))
-        for member, outcome in zip(members, outcomes, strict=True)
+        for member, outcome in zip(house.members, outcomes, strict=True)
         if outcome.problems
     ]
 
@@ -85,12 +84,12 @@ def pinned_wheels(house: Wheelhouse, ctx: BuildContext) -> list[PinnedWheel]:
     return [
         _pinned(
             member.name,
-            member.version or "",
-            wheel.filename,
-            ctx.cache.file(wheel.sha256) or ctx.cache.add_file(house.folder / wheel.filename),
+            member.version,
+            member.wheel.filename,
+            ctx.cache.file(member.wheel.sha256)
+            or ctx.cache.add_file(house.folder / member.wheel.filename),
         )
         for member in house.members
-        if (wheel := member.wheel)
     ]
 
 

@@ -19,6 +19,7 @@ from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_record, signer_for
 from builder.records.model import TestRun
 from builder.records.storage import encode_record
+from builder.records.wheelhouse import Tested, Wheelhouse
 from builder.resolve.entries import Entry
 from builder.resolve.resolved import Resolved
 from builder.sandbox.protocol import Command, Mount, OnOutput
@@ -32,7 +33,6 @@ from builder.util.text import listed, without_credentials
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
 from builder.wheelhouse.imports import pinned_wheels
-from builder.wheelhouse.model import Tested, Wheelhouse
 
 _KEPT_LINES = 200
 _PROJECT = "{project}"
@@ -47,7 +47,7 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
         requires=tuple(map(without_credentials, requires)),
         status=1,
     )
-    log, last = house.folder / f"test-{house.target.name}.log", deque[str](maxlen=_KEPT_LINES)
+    log, last = house.folder / f"test-{house.target}.log", deque[str](maxlen=_KEPT_LINES)
     failure = None
     with observer.watch("test") as emit, ctx.cache.scratch("test") as folder:
         with (folder / "log").open("w", encoding="utf-8") as draft:
@@ -115,7 +115,6 @@ def _with_requirements(
     entries = list(request.test_requires)
     held: dict[Resolved, Collection[str]] = {}
     for member in house.members:
-        assert member.wheel
         is_whole = ctx.settings.deps or member.name in request.locked
         cached = ctx.cache.add_file(house.folder / member.wheel.filename)
         wheel = held_wheel(member.name, member.version, member.wheel.filename, cached)
@@ -130,10 +129,9 @@ def _with_requirements(
     )
     assembly = Assembly(replace(ctx, settings=settings), observer, emit)
     assembly.gather_around(replace(request.with_entries(entries), settings=settings), held)
-    for member in assembly.house.failed:
-        failure = member.record and member.record.failure
-        assert failure
-        raise failure.passed_on(f"The test needs {member.name}.")
+    for record in assembly.house.failures:
+        if record.failure:
+            raise record.failure.passed_on(f"The test needs {record.package}.")
     return replace(house, members=[*house.members, *assembly.house.members])
 
 

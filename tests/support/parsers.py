@@ -25,7 +25,8 @@ from builder.provenance.statement import of_wheelhouse
 from builder.recipes.diagnosis import findings
 from builder.records.archive import open_location
 from builder.records.digest import inputs_digest
-from builder.records.folder import HEADER, WheelFolder
+from builder.records.folder import WheelFolder
+from builder.records.lock import HEADER
 from builder.records.model import Record
 from builder.records.storage import read_record
 from builder.resolve.entries import Selection
@@ -225,7 +226,7 @@ def read_outputs(data, folder):
     claims(saved(folder / "a.intoto.jsonl", data), HASH)
     with suppress(BuilderError):
         saved(folder / "pylock.toml", f"{HEADER}\n".encode() + data)
-        WheelFolder(folder).read_lock()
+        WheelFolder(folder).read()
     with suppress(ValueError, TypeError, AttributeError, IndexError, RecursionError):
         data = as_tar(json.loads(data)) if data.startswith(b"[[") else data
     path = saved(folder / "given", data)
@@ -241,9 +242,12 @@ def output_seeds():
     claim = of_wheelhouse({"pylock.toml": HASH}, {}, "t")
     envelope = {"payload": msgspec.json.encode(claim), "signatures": [{"sig": b"x"}]}
     envelope["payloadType"] = "application/vnd.in-toto+json"
-    lock = f"""tool.builder.target = "t"
+    lock = f"""lock-version = "1.0"
+    created-by = "builder"
+    tool.builder = {{target = "t", apt = ["libffi8"], requested = ["a"]}}
     [[packages]]
-    wheels = [{{name = "a.whl", hashes.sha256 = "{HASH}"}}]
+    name = "a"
+    wheels = [{{path = "a-1-py3-none-any.whl", size = 1, hashes.sha256 = "{HASH}"}}]
     tool.builder.apt = [{{name = "libffi8", version = "3"}}]"""
     export = [["wheelhouse/a.whl", "0", ""], ["record.json", "0", "{}"], [f"files/{HASH}", "0", ""]]
     return [*map(msgspec.json.encode, (*records, envelope, export)), lock.encode(), as_tar(export)]

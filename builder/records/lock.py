@@ -1,0 +1,228 @@
+"""A wheelhouse as a `pylock.toml`, and as pins for a pip that cannot read one.
+
+What PEP 751 has no key for is below `tool.builder`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import tomli_w
+from msgspec import Meta
+from msgspec.structs import replace
+from packaging.markers import Marker
+from packaging.pylock import Package, PackageSdist, PackageWheel, Pylock, PylockValidationError
+from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name, parse_sdist_filename, parse_wheel_filename
+from packaging.version import Version
+
+from builder.errors import UsageError, WarningKind
+from builder.platforms import Platform, Word
+from builder.records.inputs import DebianLine, Inputs, LockTable
+from builder.records.model import BuildWarning, Filename, TestRun, Wheel
+from builder.records.recipe import PackageName
+from builder.records.wheelhouse import Member, NeededPackage, Origin, Tested, Wheelhouse
+from builder.util.userfiles import convert, read_toml
+
+HEADER = "# Written by builder"
+
+# The others tell of one run, and would make the locks of two runs differ.
+_LASTING = set(WarningKind) - {
+    WarningKind.STATUS,
+    WarningKind.UNCHECKED,
+    WarningKind.UNREPRODUCIBLE,
+}
+_Below = Annotated[str, Meta(pattern=r"^(?!/)(?!(.*/)?\.\.(/|\Z))[^\x00\n]+\Z")]
+
+
+class _PackageTable(LockTable, frozen=True, kw_only=True):
+    built: bool = False
+    path: _Below | None = None
+    aliases: tuple[Filename, ...] = ()
+    requires: tuple[str, ...] = ()
+    apt: tuple[NeededPackage, ...] = ()
+    warnings: tuple[BuildWarning, ...] = ()
+    tree_warnings: tuple[BuildWarning, ...] = ()
+    build: Inputs | None = None
+
+
+class _WheelhouseTable(LockTable, frozen=True, kw_only=True):
+    target: Word
+    apt: tuple[PackageName, ...]
+    requested: tuple[str, ...] = ()
+    test: TestRun | None = None
+    platform: Platform | None = None
+    debian_packages: tuple[DebianLine, ...] = ()
+    """Those that every build's root has. Each build lists its others."""
+
+
+def read_lock(path: Path) -> Wheelhouse:
+    """Read a lock that builder wrote. Raises UsageError if it is damaged."""
+    try:
+        lock = Pylock.from_dict(read_toml(path))
+        table = convert((lock.tool or {}).get("builder", {}), _WheelhouseTable, path)
+        members = [_member(package, table, path) for package in lock.packages]
+        for text in (*table.requested, *(text for each in members for text in each.requires)):
+            Requirement(text)
+    except (PylockValidationError, ValueError) as error:
+        problem = str(error).partition("\n")[0]
+        hint = "Restore it, or remove it and make the wheelhouse again."
+        raise UsageError(f"{path} is not a valid lock: {problem:.200}.", hint=hint) from None
+    house = Wheelhouse(
+        table.target,
+        path.parent,
+        members,
+        requested=table.requested,
+        platform=table.platform,
+        lock=path,
+        test=Tested(table.test) if table.test else None,
+    )
+    if len(house.by_name) < len(members):
+        raise UsageError(f"{path} lists a project twice.", hint="Mend the merge, or lock again.")
+    # An older lock does not say which of its built wheels needs which Debian package.
+    others = tuple(NeededPackage(name) for name in table.apt if name not in house.apt_dependencies)
+    for member in [each for each in members if each.is_built] or members:
+        member.needs += others
+    return house
+
+
+def lock_text(house: Wheelhouse, platform: Platform, machines: Iterable[str]) -> str:
+    """Return the lock of a wheelhouse that is for `platform`, under kernels of `machines`."""
+    builds = [each for m in house.members if m.inputs for each in m.inputs.with_nested()]
+    roots = [set(each.debian_packages) for each in builds]
+    common = _in_order(set.intersection(*roots)) if roots else ()
+    run = house.test.run if house.test else None
+    table = _WheelhouseTable(
+        target=house.target,
+        apt=tuple(house.apt_dependencies),
+        requested=house.requested,
+        test=run and TestRun(command=run.command, requires=run.requires, status=run.status),
+        platform=house.platform,
+        debian_packages=common,
+    )
+    marker = f'sys_platform == "linux" and platform_machine in "{" ".join(machines)}"'
+    lock = Pylock(
+        lock_version=Version("1.0"),
+        environments=[Marker(marker)],
+        requires_python=SpecifierSet(f"=={platform.python_series}.*"),
+        created_by="builder",
+        packages=[_package(member, common) for member in house.members],
+        tool={"builder": _as_toml(table)},
+    ).to_dict()
+    # A patch reads best as its own lines, but TOML would then drop their carriage returns.
+    text = tomli_w.dumps(lock, multiline_strings="\\r" not in tomli_w.dumps(lock))
+    return f"{HEADER} for {house.target}.\n{text}"
+
+
+def pins_text(house: Wheelhouse) -> str:
+    """Return the lock's versions and hashes as a requirements file."""
+    lines = (f"{m.name}=={m.version} --hash=sha256:{m.wheel.sha256}\n" for m in house.members)
+    return f"{HEADER} for {house.target}.\n{''.join(lines)}"
+
+
+def lasting(warnings: Iterable[BuildWarning]) -> tuple[BuildWarning, ...]:
+    """Return the warnings that are about a wheel and not about one run, as a lock has them."""
+    return tuple(
+        BuildWarning(str(each.kind), each.message, each.verdict, each.accepted)
+        for each in warnings
+        if each.kind in _LASTING
+    )
+
+
+def _member(package: Package, common: _WheelhouseTable, path: Path) -> Member:
+    if len(package.wheels or ()) != 1:
+        raise ValueError(f"{package.name} does not have one wheel")
+    (file,) = package.wheels or ()
+    ours = (package.tool or {}).get("builder", {"built": package.sdist is not None})
+    table = convert(ours, _PackageTable, f"{path}: {package.name}")
+    facts = {"filename": file.filename, "size": file.size, "sha256": file.hashes.get("sha256")}
+    wheel = convert(facts | {"aliases": table.aliases}, Wheel, f"{path}: {package.name}")
+    sdist, inputs = package.sdist, table.build
+    return Member(
+        name=package.name,
+        version=str(package.version or parse_wheel_filename(file.filename)[1]),
+        origin=Origin.REUSED if table.built else Origin.PUBLISHED,
+        wheel=wheel,
+        needs=table.apt,
+        requires=table.requires,
+        warnings=list(table.warnings),
+        tree_warnings=list(table.tree_warnings),
+        url=inputs.source.url if inputs else sdist.url if sdist else file.url,
+        path=table.path,
+        inputs=inputs and _with_roots(inputs, lambda own: _whole(own, common.debian_packages)),
+    )
+
+
+def _package(member: Member, common: Sequence[str]) -> Package:
+    wheel, inputs, version = member.wheel, member.inputs, Version(member.version)
+    source, sdist = inputs and inputs.source, None
+    # An archive whose name is not the release's does not count as an sdist in a lock.
+    if source and source.url and _is_sdist_name(source.filename, member.name, version):
+        sdist = PackageSdist(name=source.filename, url=source.url, hashes={"sha256": source.sha256})
+    table = _PackageTable(
+        built=member.is_built,
+        path=member.path,
+        aliases=wheel.aliases,
+        requires=member.requires,
+        apt=member.needs,
+        warnings=lasting(member.warnings),
+        tree_warnings=lasting(member.tree_warnings),
+        build=inputs and _with_roots(inputs, lambda whole: _beyond(whole, common)),
+    )
+    file = PackageWheel(
+        name=wheel.filename,
+        path=wheel.filename,
+        url=None if member.is_built else member.url,
+        size=wheel.size,
+        hashes={"sha256": wheel.sha256},
+    )
+    return Package(
+        name=canonicalize_name(member.name),
+        version=version,
+        sdist=sdist,
+        wheels=[file],
+        tool={"builder": ours} if (ours := _as_toml(table)) else None,
+    )
+
+
+def _with_roots(inputs: Inputs, change: Callable[[Sequence[str]], Sequence[str]]) -> Inputs:
+    """Change the list of Debian packages of a build, and of the builds below it."""
+    below = (
+        replace(pin, build=pin.build and _with_roots(pin.build, change))
+        for pin in inputs.requirements
+    )
+    root = tuple(change(inputs.debian_packages))
+    return replace(inputs, debian_packages=root, requirements=tuple(below))
+
+
+def _beyond(whole: Sequence[str], common: Sequence[str]) -> Sequence[str]:
+    """Leave out the common packages, if `_whole` can put them back in their order."""
+    own = [line for line in whole if line not in common]
+    return own if _whole(own, common) == whole else whole
+
+
+def _whole(own: Sequence[str], common: Sequence[str]) -> Sequence[str]:
+    return own if {*own} >= {*common} else _in_order([*own, *common])
+
+
+def _in_order(lines: Iterable[str]) -> tuple[str, ...]:
+    """Sort as a root's lock is sorted: by name, and another architecture's start files last."""
+    return tuple(sorted(lines, key=lambda line: ("-cross " in line, line)))
+
+
+def _as_toml(table: LockTable) -> Any:
+    def without_nulls(value: object) -> object:
+        if isinstance(value, Mapping):
+            return {key: without_nulls(each) for key, each in value.items() if each is not None}
+        return list(map(without_nulls, value)) if isinstance(value, list | tuple) else value
+
+    return without_nulls(msgspec.to_builtins(table))
+
+
+def _is_sdist_name(filename: str, name: str, version: Version) -> bool:
+    try:
+        return parse_sdist_filename(filename) == (name, version)
+    except ValueError:
+        return False

@@ -1,0 +1,136 @@
+"""A wheelhouse, whether a run has just made it or it was read from its lock."""
+
+from bisect import insort
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+from builder.errors import BuildFailure
+from builder.platforms import Platform, Word
+from builder.records.inputs import Inputs, inputs_of
+from builder.records.model import BuildWarning, DebianPackage, Record, TestRun, Wheel
+from builder.records.recipe import PackageName, Sha256
+
+VENV_PACKAGE = "python3-venv"
+"""What a board needs to install any wheel."""
+
+
+class NeededPackage(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A Debian package that a wheel needs, as far as it is known."""
+
+    name: PackageName
+    version: str | None = None
+    architecture: Word | None = None
+    sha256: Sha256 | None = None
+
+    @classmethod
+    def of(cls, name: str, known: DebianPackage | None) -> "NeededPackage":
+        return cls(name, known.version, known.architecture, known.sha256) if known else cls(name)
+
+
+def needs_of(record: Record) -> tuple[NeededPackage, ...]:
+    """List the Debian packages that a built wheel needs."""
+    known = {each.name: each for each in (*record.debian_packages, *record.needed_packages)}
+    return tuple(NeededPackage.of(name, known.get(name)) for name in record.apt_dependencies)
+
+
+class Origin(StrEnum):
+    BUILT = "built"
+    REUSED = "built earlier"
+    PUBLISHED = "published"
+
+
+@dataclass(kw_only=True)
+class Member:
+    """One distribution of a wheelhouse."""
+
+    name: str
+    version: str
+    origin: Origin
+    wheel: Wheel
+    needs: tuple[NeededPackage, ...] = ()
+    requires: tuple[str, ...] = ()
+    """Its requirements that hold on the target."""
+    warnings: list[BuildWarning] = field(default_factory=list)
+    """About the wheel by itself."""
+    tree_warnings: list[BuildWarning] = field(default_factory=list)
+    """About the wheel among the others."""
+    url: str | None = None
+    """Where the wheel was published or, if it was built, its source."""
+    path: str | None = None
+    """The same, for a file or a project below the working folder."""
+    inputs: Inputs | None = None
+    record: Record | None = None
+    record_file: Path | None = None
+
+    @classmethod
+    def of_build(cls, record: Record, record_file: Path, *, reused: bool = False) -> Self:
+        """Describe the wheel of a build that succeeded."""
+        if not (record.wheel and record.version):
+            raise ValueError(f"The build of {record.package} has no wheel.")
+        return cls(
+            name=record.package,
+            version=record.version,
+            origin=Origin.REUSED if reused else Origin.BUILT,
+            wheel=record.wheel,
+            needs=needs_of(record),
+            warnings=list(record.warnings),
+            url=record.source.url if record.source else None,
+            inputs=inputs_of(record),
+            record=record,
+            record_file=record_file,
+        )
+
+    @property
+    def is_built(self) -> bool:
+        return self.origin is not Origin.PUBLISHED
+
+    @property
+    def apt_dependencies(self) -> tuple[str, ...]:
+        return tuple(package.name for package in self.needs)
+
+
+@dataclass(frozen=True)
+class Tested:
+    """How the test command went."""
+
+    run: TestRun
+    failure: BuildFailure | None = None
+    log: Path | None = None
+
+
+@dataclass
+class Wheelhouse:
+    target: str
+    folder: Path
+    members: list[Member] = field(default_factory=list)
+    failures: list[Record] = field(default_factory=list)
+    """The projects that could not be had."""
+    requested: tuple[str, ...] = ()
+    """The requirements that the members were chosen for. An older lock does not have them."""
+    platform: Platform | None = None
+    lock: Path | None = None
+    pins: Path | None = None
+    """The lock as a requirements file. Both are written only for a whole run-time tree."""
+    debs: Path | None = None
+    """The `Packages` index of the folder that --with-debs fills."""
+    test: Tested | None = None
+
+    def add(self, member: Member) -> None:
+        insort(self.members, member, key=lambda each: each.name)
+
+    @property
+    def by_name(self) -> dict[str, Member]:
+        return {member.name: member for member in self.members}
+
+    @property
+    def apt_dependencies(self) -> list[str]:
+        return sorted({name for member in self.members for name in member.apt_dependencies})
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether a project could not be had, or the test command failed."""
+        return bool(self.failures or (self.test and self.test.run.status))
