@@ -1,5 +1,6 @@
 """Help, completion, and slips on the command line."""
 
+import json
 import os
 import shlex
 import subprocess
@@ -55,7 +56,7 @@ def test_help_imports_no_stage():
     code = "import sys, builder.cli as c; c.cli(['-h'], standalone_mode=False); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1]
     ours = {name for name in modules.split() if name.startswith("builder.")}
-    assert ours == {"builder.cli", "builder.errors", "builder.version"}
+    assert ours == {"builder.cli", "builder.cli.streams", "builder.errors", "builder.version"}
 
 
 @pytest.mark.parametrize(
@@ -112,6 +113,30 @@ def test_a_slip_gets_its_correction_before_any_request(cli, index, typed, answer
     ran = cli(*typed.split())
     assert (ran.status, index.paths) == (2, [])
     assert answer in ran.stderr
+
+
+@pytest.mark.parametrize("closing", [">&-", "2>&-", "<&- >&- 2>&-"])
+def test_a_closed_stream_is_no_failure(cli, closing):
+    ran = cli("targets", prefix=["sh", "-c", f'exec "$@" {closing}', "sh"])
+    assert (ran.status, ran.stderr) == (0, "")
+    assert not (cli.folder / "cache/locks/gate").read_text()
+
+
+def test_a_reader_that_has_gone_does_not_fail_the_build(tmp_path, warm_cache, index, publish):
+    publish("unread")
+    reader, writer = os.pipe()
+    os.close(reader)
+    cli = Cli(tmp_path, warm_cache, index)
+    with cli.start("run", "unread==1.0", "-v", stdout=writer, stderr=writer) as process:
+        os.close(writer)
+    (record,) = tmp_path.glob("wheelhouse/*.record.json")
+    assert (process.returncode, json.loads(record.read_text())["status"]) == (0, "built")
+
+
+def test_a_user_with_no_home_needs_only_a_cache(cli):
+    homeless = ["unshare", "--map-user=54321", "env", "-uHOME", "-uBUILDER_CONFIG_DIR"]
+    ran = cli("targets", prefix=homeless)
+    assert (ran.status, os.listdir(cli.folder)) == (0, ["cache"]), ran.stderr
 
 
 def test_a_misspelt_variable_gets_one_warning(cli):

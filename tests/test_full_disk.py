@@ -1,9 +1,11 @@
 """A full disk is the host's fault, says the way out, and does no lasting harm."""
 
+import os
 import shutil
 
 import pytest
 
+from builder.cache.folder import MARK, new_run_name
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from tests.support.disks import small_disk
@@ -26,6 +28,7 @@ def disk(tmp_path):
 def cramped(cli, disk, warm_cache):
     """`builder`, with a cache on `disk` that borrows the prepared target."""
     shutil.copytree(warm_cache / "notes/targets", disk.path / "notes/targets")
+    (disk.path / MARK).touch()
     (disk.path / "trees").mkdir()
     for kind in ("apt-lists", "roots", "host-tools", "host-speed"):
         (disk.path / "trees" / kind).symlink_to(warm_cache / "trees" / kind)
@@ -93,9 +96,9 @@ def test_what_a_killed_run_left_makes_room_for_the_next(disk):
     (disk.path / "locks/gate").touch()
     (disk.path / "runs").mkdir()
     disk.fill()
-    (disk.path / "filler").rename(disk.path / "runs/killed")
+    (disk.path / "filler").rename(disk.path / "runs" / new_run_name())
     with Cache(disk.path) as cache:
-        assert len(cache.runs()) == 1
+        assert len(os.listdir(cache.folder / "runs")) == 1
 
 
 def test_a_tree_made_without_room_is_not_kept(disk):

@@ -6,8 +6,8 @@ import hashlib
 import os
 import re
 import shutil
-import stat
 import tempfile
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -15,14 +15,13 @@ from typing import Self, TypeVar
 
 import msgspec
 
-from builder.errors import MAKE_ROOM, BuildFailure, Cause, is_disk_full
+from builder.cache.folder import GATE, LEASES, claim, is_run, new_run_name, require_writable
+from builder.cache.seals import is_sealed, seal
+from builder.errors import MAKE_ROOM, BuildFailure, Cancelled, Cause, is_disk_full
 from builder.util.files import atomic_write, remove_tree, require_room, sha256_of
+from builder.util.locks import refusals, suspended_holder
 
 T = TypeVar("T")
-
-GATE = "gate"
-LEASES = "leases"
-SEAL = "seal"
 
 _MEND = "Mend that folder, or name another with BUILDER_CACHE_DIR."
 
@@ -35,21 +34,25 @@ def digest(*parts: object) -> str:
 class Cache:
     """One run's use of the cache. Nothing that it has touched is pruned until it is closed."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, cancel: threading.Event | None = None) -> None:
+        """Once `cancel` is set, a wait for another run raises Cancelled."""
         self.folder = Path(os.path.abspath(folder))
+        self._cancel = cancel
         self._exits = ExitStack()
         self._checked_trees: set[Path] = set()
 
     def __enter__(self) -> Self:
         try:
-            for name in ("locks", "runs"):
-                (self.folder / name).mkdir(parents=True, exist_ok=True)
+            claim(self.folder)
             self.remove_abandoned_runs()  # First, since they may be what fills the disk.
             with self.lock(GATE):
-                self._run = Path(tempfile.mkdtemp(prefix="", dir=self.folder / "runs"))
+                self._run = self.folder / "runs" / new_run_name()
+                self._run.mkdir(mode=0o700)
                 self._leases = self._exits.enter_context((self._run / LEASES).open("ab", 0))
                 fcntl.flock(self._leases, fcntl.LOCK_EX)
         except OSError as error:
+            if isinstance(error, PermissionError):
+                require_writable(self.folder)
             raise BuildFailure(
                 Cause.HOST,
                 f"Cannot use the cache at {self.folder}: {error.strerror}.",
@@ -62,7 +65,7 @@ class Cache:
         self._exits.close()
 
     def runs(self) -> list[Path]:
-        return list((self.folder / "runs").iterdir())
+        return list(filter(is_run, (self.folder / "runs").iterdir()))
 
     def remove_abandoned_runs(self) -> None:
         with self.lock(GATE):
@@ -74,7 +77,12 @@ class Cache:
     def lock(self, name: str, *, shared: bool = False) -> Iterator[None]:
         """Wait for a lock that other threads and processes respect, and that dies with us."""
         with (self.folder / "locks" / name).open("ab") as file:
-            fcntl.flock(file, fcntl.LOCK_SH if shared else fcntl.LOCK_EX)
+            told = None
+            for _ in refusals(file, shared=shared):
+                if self._cancel and self._cancel.is_set():
+                    raise Cancelled
+                if (pid := suspended_holder(file)) and pid != told:
+                    _tell_of_suspended(told := pid)
             yield
 
     @contextmanager
@@ -122,7 +130,7 @@ class Cache:
         entry = self._lease("trees", kind, key)
         if entry not in self._checked_trees:
             with self.lock(f"{kind}-{key}"):
-                if not _is_sealed(entry):
+                if not is_sealed(entry):
                     self._make_tree(entry, make)
             self._checked_trees.add(entry)
         return entry / "tree"
@@ -130,7 +138,7 @@ class Cache:
     def existing_tree(self, kind: str, key: str) -> Path | None:
         """Return a folder that `tree` has made, if the cache has it whole."""
         entry = self._lease("trees", kind, key)
-        return entry / "tree" if _is_sealed(entry) else None
+        return entry / "tree" if is_sealed(entry) else None
 
     def writable_tree(self, kind: str, key: str) -> Path:
         """Return a folder that lasts, and that its users fill and check themselves."""
@@ -171,7 +179,7 @@ class Cache:
                 _blame_a_full_disk(failure)
                 raise
             require_room(folder)  # What was made without room may be wrong, and would be kept.
-            (tree.parent / SEAL).write_text(_fingerprint(tree))
+            seal(tree.parent)
             entry.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileNotFoundError):
                 entry.rename(folder / "damaged")
@@ -195,36 +203,10 @@ def _blame_a_full_disk(failure: BuildFailure) -> None:
         raise BuildFailure(Cause.HOST, message, hint=MAKE_ROOM, lines=failure.lines) from None
 
 
-def _is_sealed(entry: Path) -> bool:
-    try:
-        os.utime(entry)
-        return (entry / SEAL).read_bytes() == _fingerprint(entry / "tree").encode()
-    except OSError:
-        return False
+def _tell_of_suspended(pid: int) -> None:
+    import logging  # Slow to import. Unless the caller has set it up, it prints to stderr.
 
-
-def _fingerprint(tree: Path) -> str:
-    # Names, modes, sizes and times, as git's index has them: reading a root would take seconds.
-    facts, pending = [], [""]
-    while pending:
-        folder = pending.pop()
-        for name, status in _statuses(f"{tree}{folder}"):
-            facts.append(f"{folder}/{name} {status.st_mode}")
-            if stat.S_ISDIR(status.st_mode):
-                pending.append(f"{folder}/{name}")
-            else:
-                facts.append(f"{status.st_size} {status.st_mtime_ns}")
-    return hashlib.sha256(os.fsencode("\0".join(facts))).hexdigest()
-
-
-def _statuses(folder: str) -> list[tuple[str, os.stat_result]]:
-    """List a folder through its descriptor. `walk` uses full paths, which is slower on a root."""
-    try:
-        descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    except OSError:
-        return []
-    try:
-        names = sorted(os.listdir(descriptor))
-        return [(name, os.lstat(name, dir_fd=descriptor)) for name in names]
-    finally:
-        os.close(descriptor)
+    message = (
+        "Waiting for process %d, which is suspended and has locked the cache. Resume or end it."
+    )
+    logging.getLogger(__name__).warning(message, pid)

@@ -9,9 +9,11 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from builder.cache.store import GATE, LEASES, Cache, is_alive
+from builder.cache.folder import AREAS, GATE, LEASES, is_entry, require_cache
+from builder.cache.store import Cache, is_alive
 from builder.errors import is_disk_full
 from builder.util.files import remove_tree, walk
 
@@ -21,7 +23,7 @@ _PRUNED = ".pruned-"
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     name: str
     """Its path in the cache: `files/AB/HASH`, `trees/KIND/KEY` or `notes/KIND/KEY`."""
     last_used: float
@@ -34,12 +36,13 @@ class Entry:
         return kind if area == "trees" else area
 
 
-def entries(cache: Cache) -> list[Entry]:
-    """Least recently used first."""
+def entries(cache: Cache) -> list[CacheEntry]:
+    """List what builder has stored, least recently used first."""
+    require_cache(cache.folder)
     return sorted(_entries(cache), key=lambda entry: entry.last_used)
 
 
-def sizes(found: list[Entry]) -> dict[str, tuple[int, int]]:
+def sizes(found: list[CacheEntry]) -> dict[str, tuple[int, int]]:
     """Entries and bytes of each kind. A shared file counts for the first kind that has it."""
     seen: set[int] = set()
     totals: dict[str, tuple[int, int]] = {}
@@ -55,15 +58,16 @@ def prune(cache: Cache, *, older_than: float | None, max_size: int | None) -> tu
     """Remove entries unused for `older_than` seconds, and then the oldest until the rest fit."""
     cutoff = 0 if older_than is None else time.time() - older_than
 
-    def is_unwanted(entry: Entry, total: int) -> bool:
+    def is_unwanted(entry: CacheEntry, total: int) -> bool:
         too_much = max_size is not None and total > max_size
         return not entry.name.startswith(_PERMANENT) and (entry.last_used < cutoff or too_much)
 
     return remove(cache, is_unwanted)
 
 
-def remove(cache: Cache, is_unwanted: Callable[[Entry, int], bool]) -> tuple[int, int]:
+def remove(cache: Cache, is_unwanted: Callable[[CacheEntry, int], bool]) -> tuple[int, int]:
     """Ask of each unused entry, given the cache's size by then. Gives entries and bytes freed."""
+    require_cache(cache.folder)
     if not (cache.folder / "runs").is_dir():
         return 0, 0
     cache.remove_abandoned_runs()
@@ -84,7 +88,7 @@ def remove(cache: Cache, is_unwanted: Callable[[Entry, int], bool]) -> tuple[int
                     (cache.folder / "locks" / lock).unlink(missing_ok=True)
                 holders.subtract(entry.files.keys())
                 total -= sum(size for inode, size in entry.files.items() if not holders[inode])
-    for path in cache.folder.glob(f"*/*/{_PRUNED}*"):
+    for path in cache.folder.glob(f"*/*/{_PRUNED}{'[0-9a-f]' * 16}"):
         _delete(path)
     return count, start - total
 
@@ -105,16 +109,16 @@ def _delete(path: Path) -> None:
         path.unlink(missing_ok=True)
 
 
-def _entries(cache: Cache) -> Iterator[Entry]:
-    for area in ("files", "notes", "trees"):
-        for path in (cache.folder / area).glob("*/[!.]*"):
+def _entries(cache: Cache) -> Iterator[CacheEntry]:
+    for area in AREAS:
+        for path in filter(partial(is_entry, area), (cache.folder / area).glob("*/[!.]*")):
             with suppress(OSError):
                 statuses = [
                     path.lstat(),
                     *(each.stat(follow_symlinks=False) for each in walk(path)),
                 ]
                 files = {status.st_ino: status.st_blocks * 512 for status in statuses}
-                yield Entry(str(path.relative_to(cache.folder)), statuses[0].st_mtime, files)
+                yield CacheEntry(str(path.relative_to(cache.folder)), statuses[0].st_mtime, files)
 
 
 def _leased(cache: Cache) -> set[str]:

@@ -2,13 +2,14 @@
 
 import atexit
 import gc
-import io
+import os
 import signal
 import sys
 from importlib import import_module
 
 import click
 
+from builder.cli.streams import prepare_streams
 from builder.errors import BuilderError, did_you_mean
 from builder.version import __version__
 
@@ -65,8 +66,9 @@ def main() -> None:
     atexit.register(gc.freeze)
     # As for Ctrl-C: unwind, so that sandboxes end and temporary files go.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # for a locale that is not UTF-8
+    prepare_streams()
+    if os.path.expanduser("~") == "~":  # Neither HOME nor a passwd entry, as in some containers.
+        os.environ["HOME"] = "/nonexistent"
     try:
         sys.exit(cli.main(prog_name="builder", standalone_mode=False))
     except click.ClickException as error:

@@ -87,7 +87,7 @@ def open_context(
 
         settings = with_python(settings)
     target = target or load_target(settings.target[0])
-    with Cache(settings.cache_dir) as cache, ExitStack() as exits:
+    with Cache(settings.cache_dir, cancel) as cache, ExitStack() as exits:
         clients = _Clients(settings, target, cache, exits)
         yield BuildContext(settings, target, cache, cancel, shared, clients)
 

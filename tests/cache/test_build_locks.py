@@ -8,6 +8,7 @@ import pytest
 
 from builder.cache.build_locks import BuildLocks
 from builder.cache.store import Cache
+from builder.errors import Cancelled
 
 
 @pytest.fixture
@@ -25,26 +26,42 @@ def test_a_turn_is_waited_for_and_leaves_no_file(cache):
         BuildLocks(cache).take("a", give_up).__enter__()
     with BuildLocks(cache).take("a", give_up):
         pass
-    assert not (cache.folder / "locks/a").exists()
+    assert not list(cache.folder.glob("locks/a*"))
 
 
 SUSPENDED_HOLDER = """
 import os, signal, sys
 from builder.cache.store import Cache
 from builder.cache.build_locks import BuildLocks
-with Cache(sys.argv[1]) as cache, BuildLocks(cache).take("a", print):
+with Cache(sys.argv[1]) as cache, BuildLocks(cache).take("a", print), cache.lock("target"):
     os.kill(os.getpid(), signal.SIGSTOP)
 """
 
 
-def test_a_suspended_holder_is_not_waited_for(cache):
+@pytest.fixture
+def suspended(cache):
     with subprocess.Popen([sys.executable, "-c", SUSPENDED_HOLDER, cache.folder]) as holder:
         try:
             assert os.WIFSTOPPED(os.waitpid(holder.pid, os.WUNTRACED)[1])
-            with BuildLocks(cache).take("a", give_up):
-                assert (cache.folder / "locks/a").read_text() == f"{holder.pid} "
+            yield holder
         finally:
             holder.kill()
+
+
+def test_a_suspended_holder_is_not_waited_for(cache, suspended):
+    assert list(cache.folder.glob("locks/a*"))
+    with BuildLocks(cache).take("a", give_up):
+        assert suspended.poll() is None
+
+
+def test_a_wait_that_cannot_be_skipped_names_the_process_and_can_be_cancelled(
+    cache, suspended, caplog
+):
+    cancel = threading.Event()
+    caplog.handler.addFilter(lambda record: cancel.set() or True)
+    with Cache(cache.folder, cancel) as waiter, pytest.raises(Cancelled), waiter.lock("target"):
+        pass
+    assert f"Waiting for process {suspended.pid}, which is suspended" in caplog.text
 
 
 @pytest.mark.parametrize("size", [1, 2, 3])

@@ -5,6 +5,7 @@ import subprocess
 
 import pytest
 
+from builder.cache.folder import new_run_name
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import ignore
@@ -39,7 +40,7 @@ def test_every_file_in_the_cache_is_damaged_at_once(tmp_path, damage):
 
     with Cache(folder) as cache:
         fill(cache)
-    (folder / "runs/stray").touch()
+    (folder / "runs" / new_run_name()).mkdir()
     for path in filter(lambda path: path.is_file(), folder.rglob("*")):
         path.write_bytes(damage(path.read_bytes() or b"a lock has no content"))
 
