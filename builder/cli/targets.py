@@ -8,7 +8,6 @@ from builder.cli import options
 from builder.cli.progress import Display
 from builder.cli.report import say
 from builder.errors import UsageError
-from builder.events import Emit, Event, Warned
 from builder.settings import Settings
 from builder.targets import detect, upkeep
 from builder.targets.debian.locks import TargetLock, stored_lock
@@ -175,22 +174,10 @@ def _prepare(target: Target, settings: Settings, *, update: bool, cross_compiler
         open_context(settings, target) as ctx,
     ):
         old = stored_lock(ctx.cache, target)
-        new = ctx.preparer.locks.current(emit, update=update)
-        system = ctx.preparer.build_root([], _without_warnings(emit))
-        if cross_compiler and system.speed.lacks_a_fix:
-            ctx.preparer.build_cross_compiler(system.root, emit)
-        system = ctx.preparer.build_root([], emit)
-        tools = system.speed.tools + (("python",) if system.twin else ())
-        ctx.preparer.runtime_root([], emit)
+        system = ctx.preparer.prepare(emit, update=update, build_compiler=cross_compiler)
+        new = ctx.preparer.locks.current(emit)
+    tools = system.speed.tools + (("python",) if system.twin else ())
     for line in upkeep.changes(old, new):
         say(f"  {line}", err=False)
     speed = f"at host speed: {', '.join(tools)}" if tools else "no host-speed tools"
     say(f"{target.name}: ready, with {len(new.packages)} packages; {speed}.", err=False)
-
-
-def _without_warnings(emit: Emit) -> Emit:
-    def filtered(event: Event) -> None:
-        if not (isinstance(event, Warned) and event.kind == "host-speed"):
-            emit(event)
-
-    return filtered

@@ -1,9 +1,9 @@
 """A target on this machine: the way from its definition to roots that are ready to enter."""
 
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -23,7 +23,7 @@ from builder.targets import host_programs
 from builder.targets.debian.contents import Contents
 from builder.targets.debian.debs import Debs
 from builder.targets.debian.indexes import SuiteIndexes
-from builder.targets.debian.locks import Locks, upstream_version
+from builder.targets.debian.locks import Locks, Packages, TargetLock, upstream_version
 from builder.targets.definition import Target, all_targets, base_name
 from builder.targets.host_speed import cross_compiler
 from builder.targets.host_speed.tools import HostSpeed, host_speed
@@ -84,10 +84,22 @@ class Preparer:
             )
         lock = self.locks.current(emit)
         if rust:
-            lock = self.locks.with_rust(lock, packages)
-        else:
-            lock = self.locks.tools_for(lock, self.locks.with_packages(lock, packages))
-        return self.pinned_root(lock.packages, lock.tools, emit)
+            return self.pinned_root(*self.locks.with_rust(lock, packages), emit)
+        locked = self.locks.with_packages(lock, packages)
+        return self.pinned_root(locked, self._tools(lock, locked, emit), emit)
+
+    def prepare(self, emit: Emit, *, update: bool, build_compiler: bool) -> BuildRoot:
+        """Make all that a first build would. An update replaces the lock only once that is done."""
+        with ExitStack() as stack:
+            if update:
+                lock = stack.enter_context(self.locks.updating(emit))
+                # A build would do without a tool that it cannot have. The old lock may have all.
+                self.debs.unpacked(self.locks.tools(lock), "Fetching host-speed tools", emit)
+            system = self.build_root([], partial(_unless_about_speed, emit))
+            if build_compiler and system.speed.lacks_a_fix:
+                self._build_cross_compiler(system.root, emit)
+            self.runtime_root([], emit)
+            return self.build_root([], emit)
 
     def pinned_root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> BuildRoot:
         """Return the root that has exactly the packages of `lock`."""
@@ -103,7 +115,7 @@ class Preparer:
             emit(Warned("host-speed", message))
         return BuildRoot(root, speed, tool_lock, find_twin(self.roots, root, tool_lock, emit))
 
-    def build_cross_compiler(self, root: Root, emit: Emit) -> None:
+    def _build_cross_compiler(self, root: Root, emit: Emit) -> None:
         """Build the cross compiler at the version of the root's own, for all later builds."""
         platform = host_platform(self._target.platform)
         engine = choose_engine(self._settings, platform, emit)
@@ -116,7 +128,7 @@ class Preparer:
         if not self.engine.isolated:
             return own_root(self._target.platform)
         lock = self.locks.current(emit)
-        return self._root(self.locks.runtime(lock, packages), lock.tools, emit)
+        return self._root(self.locks.runtime(lock, packages), self._tools(lock, (), emit), emit)
 
     def contents(self, emit: Emit = ignore) -> Contents:
         """Open the index that says which Debian package has a file."""
@@ -134,17 +146,18 @@ class Preparer:
                         names.append(other.name)
         return names
 
+    def _tools(self, lock: TargetLock, packages: Packages, emit: Emit) -> Packages:
+        with _emulating_if_unavailable(emit):
+            return self.locks.tools(lock, packages)
+        return ()
+
     def _root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Root:
         tools, emulated = None, self.engine.emulated
         while self._unsaid:
             emit(self._unsaid.pop())
         if emulated and _for_this_host(tool_lock):
-            try:
+            with _emulating_if_unavailable(emit):
                 tools = self.roots.host_tools(tool_lock, emit, self._own_tools(lock))
-            except BuildFailure as failure:
-                if failure.cause is not Cause.INDEX_UNAVAILABLE:
-                    raise
-                emit(Warned("host-speed", f"{failure.message} All is emulated, which is slower."))
         return self.roots.root(lock, tools, emit)
 
     def _own_tools(self, lock: Lock) -> dict[str, Path]:
@@ -159,6 +172,21 @@ class Preparer:
     def _unpacked(self, archive: PythonArchive) -> Path:
         file = python_archive.fetch(archive, self._cache, self._fetcher)
         return python_archive.unpacked(file, archive.filename, self._cache, self._settings)
+
+
+@contextmanager
+def _emulating_if_unavailable(emit: Emit) -> Iterator[None]:
+    try:
+        yield
+    except BuildFailure as failure:
+        if failure.cause is not Cause.INDEX_UNAVAILABLE:
+            raise
+        emit(Warned("host-speed", f"{failure.message} All is emulated, which is slower."))
+
+
+def _unless_about_speed(emit: Emit, event: Event) -> None:
+    if not (isinstance(event, Warned) and event.kind == "host-speed"):
+        emit(event)
 
 
 def _for_this_host(tool_lock: Sequence[DebianPackage]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from builder.cache import upkeep
 from builder.cache.store import Cache
 from builder.records.model import DebianPackage
-from builder.targets.debian.locks import NOTE_KIND, TargetLock, note_key, stored_lock
+from builder.targets.debian.locks import NOTE_KIND, TargetLock, note_key, stored_lock, stored_tools
 from builder.targets.definition import Target, all_targets
 from builder.targets.roots import root_prefix
 
@@ -29,7 +29,8 @@ def packages_of_its_own(cache: Cache, target: Target) -> set[str]:
 
     def locked(each: Target) -> set[str]:
         lock = stored_lock(cache, each)
-        return {package.sha256 for package in (*lock.packages, *lock.tools)} if lock else set()
+        packages = (*lock.packages, *(stored_tools(cache, each, lock) or ())) if lock else ()
+        return {package.sha256 for package in packages}
 
     return locked(target).difference(*(locked(each) for each in all_targets() if each != target))
 

@@ -1,9 +1,9 @@
 """A target's lock: made on first use, and changed only when the user asks."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager
 from datetime import UTC, datetime
 
 import msgspec
@@ -12,6 +12,7 @@ from packaging.version import Version
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, ignore
+from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture, runs_natively
 from builder.settings import Settings
@@ -21,18 +22,19 @@ from builder.targets.host_speed.programs import HOST_TOOL_TABLE
 from builder.targets.pythons.interpreter import Interpreter
 
 NOTE_KIND = "targets"
-_EDITION = 3
 _HAS_START_FILES = re.compile(r"libc6-dev|libgcc-\d+-dev")
+_FORTRAN = re.compile(r"gfortran-\d+")
 RUST_COMPILERS = ("rustc", "rustc-web")
+
+
+Packages = tuple[DebianPackage, ...]
+"""Debian packages at exact versions, with all that they depend on."""
 
 
 class TargetLock(msgspec.Struct, frozen=True):
     created: datetime
-    packages: tuple[DebianPackage, ...]
-    tools: tuple[DebianPackage, ...]
-    """Host-speed tools, for the host's architecture."""
-    edition: int = 1
-    """Which set of tools that is."""
+    """Every later question to apt is answered from the package lists of that time."""
+    packages: Packages
 
 
 def upstream_version(package: DebianPackage | None) -> Version:
@@ -42,17 +44,38 @@ def upstream_version(package: DebianPackage | None) -> Version:
 
 
 def note_key(target: Target) -> str:
+    """Return the key of a target's lock. A change to it would lose the locks that users have."""
     tools_for = target.host_speed and host_architecture()
     platform = target.platform
-    later = filter(None, (platform.start_files, bool(platform.python_archive)))
-    return digest(target.sources, target.packages, platform.architecture, tools_for, *later)
+    optional = filter(None, (platform.start_files, bool(platform.python_archive)))
+    return digest(target.sources, target.packages, platform.architecture, tools_for, *optional)
 
 
 def stored_lock(cache: Cache, target: Target) -> TargetLock | None:
     return cache.load(NOTE_KIND, note_key(target), TargetLock)
 
 
+def stored_tools(cache: Cache, target: Target, lock: TargetLock) -> Packages | None:
+    return cache.load(NOTE_KIND, _tools_key(target, lock.created), Packages)
+
+
+def _tools_key(target: Target, created: datetime) -> str:
+    return f"{note_key(target)}-{digest(created, _tool_names(target.platform)):.16}"
+
+
+def _tool_names(platform: Platform) -> list[str]:
+    names = [_for_target("g++", platform), *Interpreter.of(platform).packages, "bash", "ccache"]
+    return [*names, *(tool.package for tool in HOST_TOOL_TABLE)]
+
+
+def _for_target(package: str, platform: Platform) -> str:
+    """Name the cross tool's package that goes with a native one's."""
+    return f"{package}-{platform.triplet.replace('_', '-')}"
+
+
 class Locks:
+    """Resolves the packages of a target's roots, and of the host-speed tools for them."""
+
     def __init__(
         self, cache: Cache, settings: Settings, target: Target, *, rust: bool = False
     ) -> None:
@@ -60,119 +83,126 @@ class Locks:
         self._cache = cache
         self._settings = settings
         self._target = target
+        self._on_trial: TargetLock | None = None
 
-    def current(self, emit: Emit, *, update: bool = False) -> TargetLock:
+    def current(self, emit: Emit) -> TargetLock:
+        if lock := self._on_trial or stored_lock(self._cache, self._target):
+            return lock
         with self._cache.lock(f"target-{note_key(self._target)}"):
-            lock = None if update else stored_lock(self._cache, self._target)
-            if lock is None:
-                emit(Progress(f"Reading the package lists of {self._target.name}"))
-                lock = self._make(datetime.now(UTC))
+            if not (lock := stored_lock(self._cache, self._target)):
+                lock = self._make(emit)
                 self._cache.save(NOTE_KIND, note_key(self._target), lock)
-            elif lock.edition < _EDITION:
-                with suppress(BuildFailure):  # Offline, the earlier tools will do.
-                    lock = TargetLock(
-                        lock.created, lock.packages, self.tools(lock.created), _EDITION
-                    )
-                    self._cache.save(NOTE_KIND, note_key(self._target), lock)
         return lock
 
-    def with_packages(self, lock: TargetLock, names: Sequence[str]) -> tuple[DebianPackage, ...]:
-        """The lock of a build's root that also has `names`."""
+    @contextmanager
+    def updating(self, emit: Emit) -> Iterator[TargetLock]:
+        """Use a new lock within the block. Others get it only if the block succeeds."""
+        self._on_trial = lock = self._make(emit)
+        try:
+            yield lock
+        finally:
+            self._on_trial = None
+        self._cache.save(NOTE_KIND, note_key(self._target), lock)
+
+    def with_packages(self, lock: TargetLock, names: Sequence[str]) -> Packages:
+        """Lock a build's root that also has `names`."""
         if set(names) <= {package.name for package in lock.packages}:
             return lock.packages
         return self._build_packages(lock.created, names)
 
-    def tools_for(self, lock: TargetLock, packages: Sequence[DebianPackage]) -> TargetLock:
-        """Return the lock of a root of `packages`, with a cross compiler for Fortran if needed."""
-        tools = lock.tools
-        if tools and (fortran := self._fortran(packages)):
-            tools = self.tools(lock.created, fortran) or tools
-        return TargetLock(lock.created, tuple(packages), tools)
-
-    def runtime(self, lock: TargetLock, names: Sequence[str]) -> tuple[DebianPackage, ...]:
-        """The lock of a root that has only Python, a shell and `names`."""
+    def runtime(self, lock: TargetLock, names: Sequence[str]) -> Packages:
+        """Lock a root that has only Python, a shell and `names`."""
         return self.apt(lock.created).lock(["python3", "libc-bin", "dash", *names])
 
-    def tools(self, created: datetime, names: Sequence[str] = ()) -> tuple[DebianPackage, ...]:
-        """The lock of the host-speed tools and `names`. Empty where there are none."""
+    def tools(self, lock: TargetLock, packages: Packages = ()) -> Packages:
+        """Lock the host-speed tools, with a Fortran compiler if `packages` has one."""
         platform = self._target.platform
-        if not self._target.host_speed or runs_natively(platform):
-            return ()
-        triplet = platform.triplet.replace("_", "-")
-        wanted = [f"g++-{triplet}", *Interpreter.of(platform).packages, "bash", "ccache"]
-        wanted += (tool.package for tool in HOST_TOOL_TABLE)
-        with ThreadPoolExecutor(1) as pool:
-            narrow = pool.submit(self._narrow_tools, created, triplet)
-            try:
-                lock = self.apt(created, host_architecture()).lock([*wanted, *names])
-            except BuildFailure as failure:
-                if failure.cause is not Cause.MISSING_SYSTEM_PACKAGE:
-                    raise
-                return ()
-        # The rest are the target's headers and libraries, which the root has of its own.
-        return (*(each for each in lock if not each.name.endswith("-cross")), *narrow.result())
+        fortran = [_for_target(p.name, platform) for p in packages if _FORTRAN.fullmatch(p.name)]
+        if fortran and (tools := self._resolve_tools(lock.created, fortran=fortran)):
+            return tools
+        return self._usual_tools(lock.created)
 
-    def _narrow_tools(self, created: datetime, triplet: str) -> tuple[DebianPackage, ...]:
-        """Lock a 32-bit Python, linker and LTO plugin. A 64-bit linker orders symbols otherwise."""
-        narrow = self._target.platform.twin
-        if not narrow or narrow.architecture == host_architecture():
-            return ()
-        apt = self.apt(created, narrow.architecture)
-        try:
-            python = Interpreter.of(self._target.platform).packages
-            tools = apt.lock([f"binutils-{triplet}", *python])
-            compiler = apt.lock([f"gcc-{triplet}"])
-        except BuildFailure:  # Not every mirror has this architecture.
-            return ()
-        plugin = (each for each in compiler if re.fullmatch(rf"gcc-\d+-{triplet}", each.name))
-        return (*(each for each in tools if each.architecture == narrow.architecture), *plugin)
-
-    def with_rust(self, lock: TargetLock, names: Sequence[str]) -> TargetLock:
-        """Like `with_packages`, and with the newest Rust, for the host too."""
+    def with_rust(self, lock: TargetLock, names: Sequence[str]) -> tuple[Packages, Packages]:
+        """Lock a root with `names` and the newest Rust, and host-speed tools with the same."""
         wider = Locks(self._cache, self._settings, self._target, rust=True)
         if not (rustc := self.newest(RUST_COMPILERS)):
             raise BuildFailure(
                 Cause.MISSING_SYSTEM_PACKAGE, f"The sources of {self._target.name} have no Rust."
             )
         rust = [rustc.name, rustc.name.replace("rustc", "cargo")]
-        packages, tools = (
-            wider.with_packages(lock, [*names, *rust]),
-            wider.tools(lock.created, rust),
-        )
+        packages = wider.with_packages(lock, [*names, *rust])
+        tools = wider._resolve_tools(lock.created, rust=rust)
         # Compiled libraries fit only the very compiler that made them, binary rebuilds aside.
         versions = {p.version.partition("+b")[0] for p in packages + tools if p.name == rustc.name}
-        return TargetLock(lock.created, packages, tools if len(versions) == 1 else lock.tools)
+        return packages, tools if len(versions) == 1 else self.tools(lock)
 
     def newest(self, names: Sequence[str]) -> DebianPackage | None:
-        """The one of these packages with the highest version, if the target has any."""
+        """Return the one of these packages with the highest version, if the target has any."""
         locks = Locks(self._cache, self._settings, self._target, rust=names == RUST_COMPILERS)
         apt = locks.apt(self.current(ignore).created)
-        found: list[DebianPackage] = []
-        for name in names:
-            try:
-                found += (package for package in apt.lock([name]) if package.name == name)
-            except BuildFailure as failure:
-                if failure.cause is not Cause.MISSING_SYSTEM_PACKAGE:
-                    raise
+        found = (p for name in names for p in _if_listed(apt, [name]) if p.name == name)
         return max(found, key=upstream_version, default=None)
 
     def apt(self, created: datetime, architecture: str | None = None) -> Apt:
         architecture = architecture or self._target.platform.architecture
         return Apt(self._cache, self._settings, self._sources, architecture, created.isoformat())
 
-    def _fortran(self, packages: Sequence[DebianPackage]) -> list[str]:
-        triplet = self._target.platform.triplet.replace("_", "-")
-        return [f"{p.name}-{triplet}" for p in packages if re.fullmatch(r"gfortran-\d+", p.name)]
-
-    def _make(self, created: datetime) -> TargetLock:
+    def _make(self, emit: Emit) -> TargetLock:
+        emit(Progress(f"Reading the package lists of {self._target.name}"))
+        created = datetime.now(UTC)
         with ThreadPoolExecutor(1) as pool:
-            tools = pool.submit(self.tools, created)
+            tools = pool.submit(self._usual_tools, created)
             packages = self._build_packages(created, ())
-            return TargetLock(created, packages, tools.result(), _EDITION)
+            tools.result()
+        return TargetLock(created, packages)
 
-    def _build_packages(self, created: datetime, names: Sequence[str]) -> tuple[DebianPackage, ...]:
+    def _build_packages(self, created: datetime, names: Sequence[str]) -> Packages:
         lock = self.apt(created).lock([ESSENTIAL, *self._target.packages, *names])
         if not (older := self._target.platform.start_files):
             return lock
         wanted = [f"{p.name}-{older}-cross" for p in lock if _HAS_START_FILES.fullmatch(p.name)]
         return (*lock, *(p for p in self.apt(created).lock(wanted) if p.name in wanted))
+
+    def _usual_tools(self, created: datetime) -> Packages:
+        key = _tools_key(self._target, created)
+        if (tools := self._cache.load(NOTE_KIND, key, Packages)) is None:
+            tools = self._resolve_tools(created)
+            if not self._settings.offline:
+                self._cache.save(NOTE_KIND, key, tools)
+        return tools
+
+    def _resolve_tools(
+        self, created: datetime, *, fortran: Sequence[str] = (), rust: Sequence[str] = ()
+    ) -> Packages:
+        platform = self._target.platform
+        if not self._target.host_speed or runs_natively(platform):
+            return ()
+        with ThreadPoolExecutor(1) as pool:
+            narrow = pool.submit(self._32_bit_tools, created, fortran)
+            apt = self.apt(created, host_architecture())
+            lock = _if_listed(apt, [*_tool_names(platform), *fortran, *rust])
+        # The rest are the target's headers and libraries, which the root has of its own.
+        return lock and (*(p for p in lock if not p.name.endswith("-cross")), *narrow.result())
+
+    def _32_bit_tools(self, created: datetime, fortran: Sequence[str]) -> Packages:
+        """Lock a Python and a toolchain for a 64-bit host that have a 32-bit target's words."""
+        platform = self._target.platform
+        if not platform.twin or platform.twin.architecture == host_architecture():
+            return ()
+        architecture = platform.twin.architecture
+        wanted = [_for_target("g++", platform), *fortran, *Interpreter.of(platform).packages]
+        try:
+            lock = self.apt(created, architecture).lock(wanted)
+        except BuildFailure:  # Not every mirror has this architecture.
+            return ()
+        return tuple(package for package in lock if package.architecture == architecture)
+
+
+def _if_listed(apt: Apt, names: Sequence[str]) -> Packages:
+    """Lock these packages, or nothing if the sources lack one."""
+    try:
+        return apt.lock(names)
+    except BuildFailure as failure:
+        if failure.cause is not Cause.MISSING_SYSTEM_PACKAGE:
+            raise
+        return ()
