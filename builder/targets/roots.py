@@ -9,7 +9,7 @@ from pathlib import Path
 
 from builder.cache.store import Cache, digest
 from builder.events import Emit, Progress
-from builder.machines import Machine
+from builder.machines import Machine, host_machine
 from builder.platforms import Platform
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
@@ -28,7 +28,13 @@ Lock = tuple[DebianPackage, ...]
 
 # Raise these when the same lock would give another tree.
 _LAYOUT = 2
-_TOOLS_LAYOUT = 4
+_TOOLS_LAYOUT = 5
+
+_OTHER_WORD_SIZE = "-32"
+_32_BIT_PROGRAMS = (
+    *("usr/bin/python3.*", "usr/bin/*-as", "usr/bin/*-ld.bfd"),
+    *(f"usr/lib*/gcc-cross/*/*/{name}" for name in ("cc1*", "f951", "lto1", "liblto_plugin.so")),
+)
 
 
 @dataclass(frozen=True)
@@ -59,18 +65,22 @@ def root_prefix(platform: Platform) -> str:
     return f"{digest(platform):.12}-"
 
 
+def same_word_size(program: str, platform: Platform) -> str:
+    """Name the build of a host's program that has the target's word size. It may not exist."""
+    return program if platform.hardware.bits == host_machine().bits else program + _OTHER_WORD_SIZE
+
+
 def _take_32_bit(package: Path, narrow: Machine, tools: Path) -> None:
-    """Take a 32-bit package's libraries, its Python, and its linker in place of the 64-bit one."""
+    """Take a 32-bit package's libraries, and its programs beside their 64-bit namesakes."""
     for libraries in package.glob(f"**/lib/{narrow.triplet}"):
         link_tree(libraries, tools, f"/usr/lib/{libraries.name}")
     for modules in package.glob("usr/lib/python3.*/lib-dynload"):
         link_tree(modules, tools, f"/{modules.relative_to(package)}")
-    for python in package.glob("usr/bin/python3.*"):
-        put_file(tools, f"usr/bin/{python.name}-{narrow.architecture}", python.read_bytes(), 0o755)
-    for pattern in ("usr/bin/*-ld.bfd", "usr/lib*/gcc-cross/*/*/liblto_plugin.so"):
+    for pattern in _32_BIT_PROGRAMS:
         for path in package.glob(pattern):
             name = str(path.relative_to(package))
-            put_file(tools, name, resolve_inside(package, name).read_bytes(), 0o755)
+            content = resolve_inside(package, name).read_bytes()
+            put_file(tools, name + _OTHER_WORD_SIZE, content, 0o755)
 
 
 class Roots:

@@ -129,6 +129,6 @@ def test_a_compiler_that_lacks_only_a_fix_names_the_way_to_build_one(preparer, t
     assert "`builder targets prepare bookworm-armv7l`" in warning
 
 
-def test_with_no_32_bit_mode_only_linking_is_emulated(preparer, templates):
+def test_a_linker_that_fails_leaves_only_linking_emulated(preparer, templates):
     (templates / "linker.sh").write_text("#!/.hs/bin/bash\nexit 126\n")
     assert toolchain(preparer) == ({"as", *COMPILERS}, "")

@@ -22,7 +22,13 @@ from builder.util.files import sha256_of
 from builder.util.trees import put_file, resolve_inside
 
 _SAMPLES = Path(__file__).parent / "samples"
-_MINOR_TOOLS = {"*.so": ("ld", "collect2"), "driver.txt": DRIVERS, "fortran*": ("f951",)}
+_MINOR_TOOLS = {
+    "lto*": ("lto1",),
+    "*.so": ("ld", "collect2"),
+    "assembly.o": ("as",),
+    "driver.txt": DRIVERS,
+    "fortran*": ("f951",),
+}
 _TOOLCHAIN = re.compile(r"(cpp|gcc|g\+\+|gfortran|binutils)\b")
 
 
@@ -50,7 +56,7 @@ class _Verdict(msgspec.Struct):
     places: dict[str, str]
     """Where each trusted tool goes in the root."""
     caveat: str
-    wary: bool
+    lacks_a_fix: bool
 
 
 def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpeed:
@@ -71,7 +77,7 @@ def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpe
     plain = _plain_tools(roots, root, tool_lock)
     mounts = (Mount(root.tools, HOST_TOOLS), *_mounts(root, shims, verdict.places), *plain.values())
     return HostSpeed(
-        (*verdict.places, *plain), mounts, verdict.caveat, verdict.wary and not is_rebuilt
+        (*verdict.places, *plain), mounts, verdict.caveat, verdict.lacks_a_fix and not is_rebuilt
     )
 
 
@@ -103,7 +109,7 @@ def _mounts(root: Root, shims: Path, places: Mapping[str, str]) -> list[Mount]:
 
 def _judge(roots: Roots, root: Root, shims: Path) -> _Verdict:
     """Build the samples both ways, and drop stand-ins until the files are the same."""
-    places, wary = write_shims(roots, root, shims, wary=False), False
+    places, lacks_a_fix = write_shims(roots, root, shims), False
     expected = _build_samples(roots, root, [])
     caveat = ""
     while places:
@@ -114,19 +120,19 @@ def _judge(roots: Roots, root: Root, shims: Path) -> _Verdict:
         difference = f"The suite's cross compiler gives other code ({', '.join(differing)})"
         if suspects := _minor_suspects(differing, places):
             pass
-        elif not wary and differing and not any("plain" in name for name in differing):
+        elif not lacks_a_fix and differing and not any("plain" in name for name in differing):
             # One of the two has a fix to stack protection. Only the native one may do that work.
-            wary = True
-            write_shims(roots, root, shims, wary=wary)
-            suspects = ["lto1"]
+            lacks_a_fix, suspects = True, ["lto1"]
             caveat = (
                 f"{difference} when it protects the stack, as setuptools asks. That is emulated"
             )
         else:
             suspects = [tool for tool in places if tool in (*COMPILERS, *DRIVERS)] or list(places)
             caveat = f"{difference}, so compiling is emulated"
+        if "lto1" in suspects:
+            write_shims(roots, root, shims, lto=False, stack_protection=not lacks_a_fix)
         places = {tool: place for tool, place in places.items() if tool not in suspects}
-    return _Verdict(places, caveat, wary)
+    return _Verdict(places, caveat, lacks_a_fix)
 
 
 def _minor_suspects(differing: Sequence[str], places: Collection[str]) -> list[str]:

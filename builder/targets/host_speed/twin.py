@@ -14,14 +14,22 @@ from typing import Any
 
 from builder.cache.store import digest
 from builder.events import Emit, Progress
-from builder.machines import Machine, host_machine
+from builder.machines import Machine
 from builder.sandbox.guest_view import GUEST_SOURCES
 from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
 from builder.targets.host_speed.programs import HOST_TOOL_TABLE
-from builder.targets.roots import Lock, Root, Roots, among_tools, lock_digest, same_release
+from builder.targets.roots import (
+    Lock,
+    Root,
+    Roots,
+    among_tools,
+    lock_digest,
+    same_release,
+    same_word_size,
+)
 from builder.util.trees import put_file, resolve_inside
 
 LARGE_PROGRAMS = (
@@ -61,7 +69,7 @@ class Twin:
 def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | None:
     """Return this root's twin, if there is one that has been seen to answer as its Python does."""
     machine = root.platform.twin
-    if not (root.tools and machine and _program(root, machine).exists()):
+    if not (root.tools and machine and _program(root).exists()):
         return None
     own = [each for each in root.lock if each.name in root.python.stdlib_packages]
     theirs = [each for each in tool_lock if each.architecture == machine.architecture]
@@ -86,24 +94,23 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
         Path(__file__).read_text(),
     )
     folder = roots.cache.tree("host-speed", key, make)
-    return _twin_in(folder, root, machine) if (folder / "trusted").exists() else None
+    return _twin_in(folder, root) if (folder / "trusted").exists() else None
 
 
-def _twin_in(folder: Path, root: Root, machine: Machine) -> Twin:
+def _twin_in(folder: Path, root: Root) -> Twin:
     files = (path.relative_to(folder) for path in sorted(folder.glob("encodings/**/__init__.*")))
     return Twin(
         (
-            Mount(_program(root, machine), root.python.path),
+            Mount(_program(root), root.python.path),
             Mount(folder, TWIN),
             *(Mount(folder / name, f"{root.python.stdlib}/{name}") for name in files),
         )
     )
 
 
-def _program(root: Root, machine: Machine) -> Path:
+def _program(root: Root) -> Path:
     assert root.tools
-    suffix = "" if machine == host_machine() else f"-{machine.architecture}"
-    return root.tools / (among_tools(root.python.path) + suffix)
+    return root.tools / same_word_size(among_tools(root.python.path), root.platform)
 
 
 def _assemble(roots: Roots, root: Root, machine: Machine, folder: Path) -> bool:
@@ -121,7 +128,7 @@ def _assemble(roots: Roots, root: Root, machine: Machine, folder: Path) -> bool:
         with roots.cache.scratch("bytecode") as output:
             roots.compile_bytecode(root, folder / name, f"{place}/{name}", output)
             shutil.move(output / "__pycache__", folder / name)
-    twin, emulated = _twin_in(folder, root, machine), Mount(root.path, EMULATED)
+    twin, emulated = _twin_in(folder, root), Mount(root.path, EMULATED)
     with roots.cache.scratch("twin") as scratch:
         return all(
             _describe(roots, root, [emulated, *twin.mounts_emulating(programs, scratch)])
@@ -156,7 +163,7 @@ def _facts(root: Root, machine: Machine, target: dict[str, Any]) -> dict[str, ob
     return {
         **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
         "libm_slots": {
-            "": _libm_slots(_program(root, machine), "Py_Initialize"),
+            "": _libm_slots(_program(root), "Py_Initialize"),
             **{name: _libm_slots(path, f"PyInit_{name}") for name, path in extensions.items()},
         },
         "wider_time": target["time_size"] > machine.bits // 8,

@@ -8,7 +8,7 @@ g++ $flags -O2 -c "$samples/sample.cc" -o c++.o
 gcc -g -fPIC -O3 -c "$samples/sample.c" -o c-plain.o
 g++ -g -fPIC -O0 -c "$samples/sample.cc" -o c++-plain.o
 # What the driver asks of the compiler and the assembler.
-for command in "gcc -c" "g++ -E -MD -pthread" "gcc -S -std=c99 -mcpu=cortex-a53 -Wa,-W"; do
+for command in "gcc -c" "g++ -E -MD -pthread" "gcc -S -std=c99 -Wa,-W"; do
   $command -wrapper echo -save-temps "$samples/sample.c" 2>&1 || :
 done | sed 's,^[^ ]*/,,' >driver.txt
 # What is missing shows which tool failed, so Fortran must not keep the linker from its turn.
@@ -16,5 +16,7 @@ if command -v gfortran >/dev/null; then
   gfortran -g -fPIC -O3 -J/tmp -c "$samples/sample.f90" -o fortran-plain.o || :
   gfortran -g -fPIC -O2 -J/tmp -fstack-protector-strong -c "$samples/sample.f90" -o fortran.o || :
 fi
+gcc -c "$samples/sample.s" -o assembly.o
+gcc $flags -O2 -flto -frandom-seed=1 -c "$samples/sample.c" -o lto.o
 g++ -shared -Wl,-O1 c.o c++.o -lm -o linked.so
 gcc $flags -O2 -flto -shared "$samples/sample.c" -o lto.so

@@ -1,4 +1,9 @@
-"""The scripts that stand in for a root's compilers and linker, and call the host's."""
+"""The scripts that stand in for a root's compilers, assembler and linker.
+
+Each runs the host's tool only for the arguments in `compared.toml`, and else the emulated one.
+What depends on a tool's own word size (LTO's bytecode, an assembler's arithmetic, a linker's
+order of symbols) goes only to a tool that has the target's.
+"""
 
 import re
 import shlex
@@ -6,9 +11,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from builder.sandbox.protocol import Mount
-from builder.sandbox.session import check_tool
+from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import EMULATED, HOST_TOOLS, SHIMS, specs_path
-from builder.targets.roots import Root, Roots
+from builder.targets.host_speed.shims.compared import COMPILING, case_pattern
+from builder.targets.roots import Root, Roots, same_word_size
 from builder.util.trees import make_folder, put_file, resolve_inside
 
 TEMPLATES = Path(__file__).parent
@@ -16,35 +22,19 @@ COMPILERS = ("cc1", "cc1plus", "f951", "lto1")
 DRIVERS = ("gcc", "g++")
 _WITH_INCLUDES = ("cc1", "cc1plus")
 _COMPILE_CACHE = "/var/tmp/ccache"
+_ANY_FILE = "-|[!@-]*"
 
 
-def write_shims(roots: Roots, root: Root, shims: Path, *, wary: bool) -> dict[str, str]:
+def write_shims(
+    roots: Roots, root: Root, shims: Path, *, lto: bool = True, stack_protection: bool = True
+) -> dict[str, str]:
     """Write a stand-in for each tool that both sides have, and say where each goes.
 
-    A `wary` compiler leaves stack protection and LTO to the emulated one.
+    Without `lto` or `stack_protection`, the compilers leave that work to the emulated ones.
     """
-    assert root.tools
-    triplet = root.platform.triplet
-    places = {}
-    for tool in (*COMPILERS, "collect2"):
-        native = _find(root.path, "", f"usr/lib*/gcc/{triplet}/*/{tool}")
-        cross = _find(root.tools, HOST_TOOLS, f"lib*/gcc-cross/{triplet}/*/{tool}")
-        if not (native and cross):
-            continue
-        places[tool] = native
-        if tool == "collect2":
-            _write(shims, tool, "collect2.sh", {"cross": cross})
-            continue
-        includes, ident = _native_habits(roots, root, native, cross)
-        values = {"cross": cross, "emulated": EMULATED + native, "ident": ident}
-        _write(shims, tool, "compiler.sh", values | {"wary": "yes" * wary}, includes)
-    assembler, linker = f"bin/{triplet}-as", f"bin/{triplet}-ld.bfd"
-    if _find(root.tools, "", assembler) and _find(root.path, "", f"usr/{assembler}"):
-        put_file(shims, "as", resolve_inside(root.tools, assembler).read_bytes(), 0o755)
-        plugin = _find(root.tools, HOST_TOOLS, f"lib*/gcc-cross/{triplet}/*/liblto_plugin.so")
-        values = {"cross": f"{HOST_TOOLS}/{linker}", "emulated": f"{EMULATED}/usr/{linker}"}
-        _write(shims, "ld", "linker.sh", values | {"plugin": plugin})
-        places |= {"as": f"/usr/{assembler}", "ld": f"/usr/{linker}"}
+    groups = [*COMPILING, "lto", *(["stack_protection"] if stack_protection else [])]
+    places = _write_compilers(roots, root, shims, groups, lto=lto)
+    places |= _write_binutils(roots, root, shims)
     return places | _write_drivers(root, shims, places)
 
 
@@ -66,8 +56,50 @@ def with_compile_cache(
     return [*placed.values(), Mount(store, _COMPILE_CACHE, writable=True)]
 
 
+def _write_compilers(
+    roots: Roots, root: Root, shims: Path, groups: Sequence[str], *, lto: bool
+) -> dict[str, str]:
+    places = {}
+    for tool in COMPILERS:
+        native, cross = _gcc_program(root, tool)
+        if not (native and cross):
+            continue
+        for_lto = _with_targets_word_size(roots, root, cross) if lto else ""
+        if tool == "lto1" and not for_lto:
+            continue
+        includes, ident = _native_defaults(roots, root, native, cross)
+        values = {"cross": for_lto if tool == "lto1" else cross, "cross_for_lto": for_lto}
+        values |= {"emulated": EMULATED + native, "ident": ident}
+        code = {"includes": shlex.join(includes), "lto": case_pattern(["lto"])}
+        code["check"] = _check([*groups, "compiler"], _ANY_FILE)
+        _write(shims, tool, "compiler.sh", values, code)
+        places[tool] = native
+    return places
+
+
+def _write_binutils(roots: Roots, root: Root, shims: Path) -> dict[str, str]:
+    places = {}
+    _, plugin = _gcc_program(root, "liblto_plugin.so")
+    for tool, program, template, check in (
+        ("as", "as", "assembler.sh", _check(["assembler"], _ANY_FILE)),
+        ("ld", "ld.bfd", "linker.sh", _check(["linker"])),
+    ):
+        path = f"bin/{root.platform.triplet}-{program}"
+        cross = _with_targets_word_size(roots, root, f"{HOST_TOOLS}/{path}")
+        if cross and (native := _find(root.path, "", f"usr/{path}")):
+            values = {"cross": cross, "emulated": EMULATED + native}
+            values["plugin"] = plugin and same_word_size(plugin, root.platform)
+            _write(shims, tool, template, values, {"check": check})
+            places[tool] = native
+    native, cross = _gcc_program(root, "collect2")
+    if native and cross and "ld" in places:
+        values = {"cross": cross, "emulated": EMULATED + native}
+        _write(shims, "collect2", "collect2.sh", values, {"check": _check(["linker"])})
+        places["collect2"] = native
+    return places
+
+
 def _write_drivers(root: Root, shims: Path, places: Mapping[str, str]) -> dict[str, str]:
-    assert root.tools
     if not all(tool in places for tool in _WITH_INCLUDES):
         return {}
     # With the compilers' own folder, -B would also move its headers up the include path.
@@ -82,7 +114,8 @@ def _write_drivers(root: Root, shims: Path, places: Mapping[str, str]) -> dict[s
             "compilers": f"{SHIMS}/compilers",
             "specs": specs_path(root.platform),
         }
-        _write(shims, name, "driver.sh", values)
+        check = _check([*COMPILING, "stack_protection", "lto", "driver"])
+        _write(shims, name, "driver.sh", values, {"check": check})
     return drivers
 
 
@@ -90,7 +123,23 @@ def _driver(root: Root, name: str) -> str:
     return f"/{resolve_inside(root.path, f'/usr/bin/{name}').relative_to(root.path)}"
 
 
-def _native_habits(roots: Roots, root: Root, native: str, cross: str) -> tuple[list[str], str]:
+def _gcc_program(root: Root, name: str) -> tuple[str, str]:
+    """Find one of GCC's own files in the root, and among the host's tools."""
+    assert root.tools
+    folder = f"{root.platform.triplet}/*/{name}"
+    native = _find(root.path, "", f"usr/lib*/gcc/{folder}")
+    return native, _find(root.tools, HOST_TOOLS, f"lib*/gcc-cross/{folder}")
+
+
+def _with_targets_word_size(roots: Roots, root: Root, program: str) -> str:
+    """Return the build of a host's program that has the target's word size, if one runs here."""
+    program = same_word_size(program, root.platform)
+    with roots.cache.scratch("probe") as output, roots.view(root, output) as spec:
+        script = f"cd /tmp; {program} --version"
+        return "" if run_tool(roots.engine, spec, ["sh", "-c", script])[0] else program
+
+
+def _native_defaults(roots: Roots, root: Root, native: str, cross: str) -> tuple[list[str], str]:
     """Return flags that give `cross` the native include path, and its signature if that differs."""
     has_includes = Path(native).name in _WITH_INCLUDES
     if not has_includes:
@@ -114,10 +163,22 @@ def _find(folder: Path, mounted_at: str, pattern: str) -> str:
     return f"{mounted_at}/{found[-1].relative_to(folder)}" if found else ""
 
 
+def _check(groups: Sequence[str], *more: str) -> str:
+    """Return the shell functions that accept the arguments of these groups, and `more` patterns."""
+    patterns = {
+        "with_value": case_pattern(groups, takes_value=True),
+        "alone": "|".join([case_pattern(groups), *more]),
+    }
+    return _filled("check.sh", patterns)
+
+
 def _write(
-    shims: Path, tool: str, template: str, values: Mapping[str, str], includes: Sequence[str] = ()
+    shims: Path, tool: str, template: str, values: Mapping[str, str], code: Mapping[str, str] = {}
 ) -> None:
-    words = {name: shlex.quote(value) for name, value in values.items()}
-    words["includes"] = shlex.join(includes)
-    text = re.sub(r"@(\w+)@", lambda name: words[name[1]], (TEMPLATES / template).read_text())
-    put_file(shims, tool, text, 0o755)
+    """Write a script from a template, with `values` quoted and `code` as it is."""
+    quoted = {name: shlex.quote(value) for name, value in values.items()}
+    put_file(shims, tool, _filled(template, {**quoted, **code}), 0o755)
+
+
+def _filled(template: str, texts: Mapping[str, str]) -> str:
+    return re.sub(r"@(\w+)@", lambda name: texts[name[1]], (TEMPLATES / template).read_text())

@@ -1,0 +1,1 @@
+int puts(const char *); int one(void) { return puts("one"); }
