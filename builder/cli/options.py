@@ -17,8 +17,9 @@ from builder.settings import DECLARED, Group, Settings, names_in
 from builder.settings.declaration import Setting
 from builder.settings.project import project_of
 
-CACHE = {"cache_dir": DECLARED["cache_dir"]}
-FETCHING = names_in(Group.NETWORK) - {"crate_index", "python_mirror"} | {"cache_dir"}
+CACHE = frozenset({"cache_dir"})
+TARGET = names_in(Group.TARGET)
+FETCHING = names_in(Group.NETWORK) - {"crate_index", "python_mirror"} | CACHE
 """What every download obeys. The other two say only where a choice is made."""
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -185,14 +186,3 @@ def _warn_of_misspelt_variables() -> None:
         for match in get_close_matches(name, known, n=1, cutoff=0.87):
             text = f"BUILDER_{name} is not a setting. Did you mean BUILDER_{match}?"
             say(text, label="warning:", colour="yellow")
-
-
-def _by_name(*groups: Group) -> dict[str, Setting]:
-    return {name: DECLARED[name] for name in DECLARED if name in names_in(*groups)}
-
-
-# Until cli/farm/ has moved to `names_in`.
-TARGET, OUTPUT, WHEELHOUSE = map(_by_name, (Group.TARGET, Group.OUTPUT, Group.WHEELHOUSE))
-INDEXES, RECIPES, PROOF = map(_by_name, (Group.FILES, Group.BUILD, Group.PROOF))
-SANDBOX, NETWORK, LIMITS = map(_by_name, (Group.SANDBOX, Group.NETWORK, Group.LIMITS))
-EVERYTHING = TARGET | OUTPUT | INDEXES | RECIPES | SANDBOX | NETWORK | LIMITS

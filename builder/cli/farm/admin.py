@@ -8,8 +8,8 @@ import click
 import msgspec
 
 from builder.cli.farm.control import cause_option, group_option, selections
-from builder.cli.farm.shared import is_given, show_changes, with_farm
-from builder.cli.options import TARGET, with_settings
+from builder.cli.farm.shared import show_changes, with_farm
+from builder.cli.options import TARGET, is_given, with_settings
 from builder.cli.report import say
 from builder.errors import BuilderError
 from builder.settings import Settings

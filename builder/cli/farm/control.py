@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import PRIORITY, SUBMIT, is_given, job_options, show_changes, with_farm
-from builder.cli.options import TARGET, with_settings
+from builder.cli.farm.shared import JOB, PRIORITY, job_options, show_changes, with_farm
+from builder.cli.options import TARGET, is_given, with_settings
 from builder.errors import BuilderError, Cause, UsageError
 from builder.settings import Settings
 
@@ -38,7 +38,7 @@ _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the
 @click.option("--built", is_flag=True, help="Built and withdrawn releases too.")
 @click.option("--priority", type=PRIORITY, metavar="N", help="Change their priority.")
 @with_farm()
-@with_settings(SUBMIT)
+@with_settings(TARGET | JOB)
 def retry(
     farm: "FarmConfig",
     settings: Settings,

@@ -6,34 +6,26 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
-from click.core import ParameterSource
 
 from builder.cli import options
 from builder.cli.farm import extra
 from builder.cli.report import say
-from builder.settings import Settings
+from builder.settings import DECLARED, Group, Setter, Settings, names_in, names_set_by
 from builder.util.text import without_credentials
 
 if TYPE_CHECKING:
     from builder.farm.intake.submit import Change
 
-BUILD = {
-    name: flag
-    for name, flag in (options.EVERYTHING | options.PROOF).items()
-    if name not in options.OUTPUT
-}
+BUILD = DECLARED.keys() - names_in(Group.OUTPUT, Group.WHEELHOUSE)
 """The settings that a worker takes."""
 
-_JOB_SETTINGS = (
-    options.INDEXES
-    | options.RECIPES
-    | {"trusted_host": options.NETWORK["trusted_host"], "timeout": options.LIMITS["timeout"]}
-    | {"emulate_all": options.SANDBOX["emulate_all"]}
-)
-SUBMIT = options.TARGET | _JOB_SETTINGS | options.NETWORK | options.CACHE
-"""The settings that commands which queue jobs take."""
+JOB = names_set_by(Setter.JOB)
+"""The settings that a job carries to its worker."""
 
-PARTS = {name: options.WHEELHOUSE[name] for name in ("extra", "group")}
+SUBMIT = options.TARGET | JOB | options.FETCHING | {"constraint", "python_mirror"}
+"""The settings of commands that choose releases and queue jobs."""
+
+PARTS = {"extra", "group"}
 """The settings that choose what is read from a file."""
 
 PRIORITY = click.IntRange(-1000, 1000)
@@ -59,16 +51,11 @@ def with_farm(*flags: str) -> options.Decorator:
     return decorate
 
 
-def is_given(name: str) -> bool:
-    return click.get_current_context().get_parameter_source(name) is ParameterSource.COMMANDLINE
-
-
 def job_options(settings: Settings) -> dict[str, object]:
     """Collect the flags of this command line that workers are to apply."""
     from builder.farm.intake.options import capture
 
-    # Constraints choose the release, which is done before there is a job.
-    names = [name for name in _JOB_SETTINGS if is_given(name) and name != "constraint"]
+    names = [name for name in DECLARED if name in JOB and options.is_given(name)]
     spelled = str([getattr(settings, name) for name in names])
     if spelled != without_credentials(spelled):
         say(

@@ -36,7 +36,7 @@ def with_python(settings: Settings) -> Settings:
     wanted, names = settings.python, settings.target
     if not wanted:
         return settings
-    if names is Settings().target:  # Nobody has named a target.
+    if not settings.target_is_named:
         machine = load_target(names[0]).platform.machine
         fitting = (t for t in all_targets() if t.platform.machine == machine and _has(t, wanted))
         names = (next((target.name for target in fitting), names[0]),)
