@@ -15,7 +15,11 @@ def prepare_streams() -> None:
         os.set_inheritable(descriptor, True)
     os.close(descriptor)
     sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
-    sys.stdout, sys.stderr = _reopened(1, sys.stdout), _reopened(2, sys.stderr)
+    # A caller that has redirected a stream keeps it.
+    if sys.stdout is sys.__stdout__:
+        sys.stdout = _reopened(1, sys.stdout)
+    if sys.stderr is sys.__stderr__:
+        sys.stderr = _reopened(2, sys.stderr)
 
 
 class _Output(io.FileIO):
