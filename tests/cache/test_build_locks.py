@@ -77,3 +77,13 @@ def test_waiters_in_a_ring_go_on(cache, size):
 
     with ThreadPoolExecutor(size) as pool:
         assert list(pool.map(take_two, range(size))) == list(range(size))
+
+
+def test_a_build_requirement_waits_for_the_same_build_at_the_top(cache):
+    nested = BuildLocks(cache)
+    with (
+        BuildLocks(cache).take("numpy", give_up),
+        nested.take("scipy", give_up),
+        pytest.raises(TimeoutError),
+    ):
+        nested.take("numpy", give_up).__enter__()
