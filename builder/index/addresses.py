@@ -18,6 +18,11 @@ def default_index() -> str:
     return f"https://{urlsplit(DEFAULT_INDEX).hostname}/simple"
 
 
+def is_public(index: str) -> bool:
+    """Tell whether an index is PyPI or piwheels, on which a stranger can take any free name."""
+    return index.rstrip("/") in (PIWHEELS, default_index())
+
+
 @cache
 def default_mirror() -> str:
     """Return Debian's own mirror. It is plain HTTP, as in Debian: signatures vouch for it."""

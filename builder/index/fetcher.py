@@ -24,9 +24,11 @@ from builder.events import (
 )
 from builder.index.credentials import Credentials
 from builder.index.network import Network
+from builder.index.pip_config import with_pip_indexes
 from builder.index.urls import filename_of, is_local, path_of, shown
 from builder.settings import Settings
 from builder.util.text import format_size, printable
+from builder.util.url_secrets import remember_secrets
 
 if TYPE_CHECKING:
     from builder.index.transport import Reply, Transport
@@ -79,15 +81,10 @@ class Fetcher:
         self._lock = threading.Lock()
         self._file_locks: dict[str, threading.Lock] = {}
         self._transport: Transport | None = None
-        for url in (
-            settings.index_url,
-            *settings.extra_index_url,
-            *(tie.partition("=")[2].strip() for tie in settings.package_index),
-            *settings.find_links,
-            settings.debian_mirror,
-            *settings.snapshot_mirror,
-        ):
-            self.credentials.take(url or "")
+        for url in named_places(with_pip_indexes(settings)):
+            remember_secrets(self.credentials.take(url))
+        for mirror in (settings.debian_mirror, *settings.snapshot_mirror):
+            self.credentials.take(mirror or "")
 
     def __enter__(self) -> Self:
         return self
@@ -175,7 +172,7 @@ class Fetcher:
             page = None
         if not (page and page.from_cache):
             try:
-                self.cache.save("pages", key, _PageNote(page and _without_secrets(page)))
+                self.cache.save("pages", key, _PageNote(page and _without_credentials(page)))
             except OSError as error:
                 raise BuildFailure.from_os_error(error) from None
         return page
@@ -274,6 +271,13 @@ class Fetcher:
         return Page(url, "text/html", body)
 
 
+def named_places(settings: Settings) -> list[str]:
+    """List every index and --find-links place that `settings` names, as it is written."""
+    tied = (tie.partition("=")[2].strip() for tie in settings.package_index)
+    indexes = (settings.index_url, *settings.extra_index_url, *tied, settings.crate_index)
+    return [url.removeprefix("sparse+") for url in (*indexes, *settings.find_links) if url]
+
+
 def hash_of(path: Path, algorithm: str) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, algorithm).hexdigest()
@@ -321,7 +325,7 @@ def _bounded(
         yield chunk
 
 
-def _without_secrets(page: Page) -> Page:
+def _without_credentials(page: Page) -> Page:
     """Some indexes write credentials into their links. Such a page is fetched anew each time."""
     if b"@" not in page.body or not _USER_INFO.search(page.body):
         return page

@@ -10,12 +10,13 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from builder.errors import BuildFailure, Cause
+from builder.errors import BuildFailure, Cause, WarningKind
 from builder.events import (
     Emit,
     IndexesChosen,
     LinkFound,
     LinkSkipped,
+    Noted,
     PageFailed,
     PageFetched,
     PageRequested,
@@ -27,16 +28,18 @@ from builder.events import (
 from builder.index.candidate import Candidate
 from builder.index.checks import LinkChecker, Skip, permitted_formats
 from builder.index.explain import explain
-from builder.index.fetcher import Fetcher
+from builder.index.fetcher import Fetcher, named_places
 from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Location, Locations
 from builder.index.locked import LockedFiles, choose_search
 from builder.index.metadata import metadata_of_sdist
+from builder.index.namesakes import Offers, every_offer, offers_of_one_project
+from builder.index.pip_config import with_pip_indexes
 from builder.index.repositories import is_repository, parse_repository, subdirectory_in
 from builder.index.search import Search
-from builder.index.urls import is_local, is_remote, path_of, shown
+from builder.index.urls import is_local, is_remote, shown
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.util.text import printable
@@ -53,14 +56,15 @@ class Finder:
         other_targets: Mapping[str, Platform],
     ) -> None:
         self.fetcher = fetcher
-        self.settings = settings
+        self.settings = with_pip_indexes(settings)
+        self._note = _note_on_pip(settings, self.settings)
         self.platform = platform
         self._other_targets = other_targets
         self._locations = Locations(settings, fetcher)
         self._listings = Listings(fetcher, settings)
         self.lock = LockedFiles({})
-        self._searches: dict[tuple[str, bool, bool], Search] = {}
-        self._statuses: dict[str, str] = {}
+        self._searches: dict[tuple[str, bool, bool, bool], Search] = {}
+        self._offers: dict[str, Offers] = {}
 
     def with_lock(self, lock: LockedFiles) -> "Finder":
         """Return a finder that takes the lock's projects from where the lock says."""
@@ -69,8 +73,11 @@ class Finder:
         return finder
 
     def announce(self, emit: Emit) -> None:
-        places = (str(path_of(url)) if is_local(url) else url for url in self._locations.find_links)
-        emit(IndexesChosen(self._locations.indexes, tuple(places)))
+        places = tuple(str(Location(url)) for url in self._locations.find_links)
+        emit(IndexesChosen(tuple(map(shown, self._locations.indexes)), places))
+        if note := self._note:
+            self._note = None
+            emit(Noted(note))
 
     @property
     def warnings(self) -> list[Warned]:
@@ -91,7 +98,9 @@ class Finder:
         listings = self._list(project, emit, remember=remember)
         for listing in listings:
             self._listings.warn(listing, emit)
-        return [link for listing in listings for link in links_for(project, listing)]
+        if remember and project in self._offers:
+            return self._offers[project].links
+        return self._offers_in(project, listings, hashed=project in self.lock).links
 
     def sdist(
         self,
@@ -110,11 +119,11 @@ class Finder:
         if url := next((each.url for each in (requirement, *binding) if each.url), None):
             return self._direct_sdist(project, url, specifier)
         if project in self.lock:
-            search = self._search(project, [project], emit)
+            search = self._search(project, [project], hashes, emit)
         else:
             pages = tuple(shown(location.url) for location in self._places(project))
             emit(SearchStarted(project, pages))
-            search = self._logged_search(project, emit)
+            search = self._logged_search(project, bool(hashes), emit)
             emit(SearchFinished(project, pages, len(search.matching(specifier)), len(hashes)))
         if not (files := search.best_first(specifier, hashes=hashes)):
             failure = self._explain(search, specifier, hashes)
@@ -138,7 +147,7 @@ class Finder:
         emit: Emit = ignore,
     ) -> Iterator[Candidate]:
         """Every file that fits, best first. `as_of` is a preference; the setting is a rule."""
-        search = self._search(canonicalize_name(project), no_binary, emit)
+        search = self._search(canonicalize_name(project), no_binary, hashes, emit)
         files = search.best_first(
             specifier, prefer_binary=prefer_binary, as_of=as_of, hashes=hashes
         )
@@ -155,7 +164,7 @@ class Finder:
     ) -> BuildFailure:
         """The explanation for when `candidates` gives nothing."""
         return self._explain(
-            self._search(canonicalize_name(project), no_binary, ignore), specifier, hashes
+            self._search(canonicalize_name(project), no_binary, hashes, ignore), specifier, hashes
         )
 
     def direct(self, project: str, url: str) -> Candidate:
@@ -208,8 +217,11 @@ class Finder:
         if chosen.yanked:
             message = f"{chosen} is yanked. Reason for being yanked: {chosen.yanked}"
             emit(Warned("yanked", printable(message)[:1000]))
-        if status := self._statuses.get(chosen.name):
-            emit(Warned("status", f"Its index marks {chosen.name} as {status}."))
+        offers = self._offers.get(chosen.name, Offers(()))
+        if offers.status:
+            emit(Warned("status", f"Its index marks {chosen.name} as {offers.status}."))
+        for note in offers.notes(chosen.version):
+            emit(Noted(note))
         date = self.settings.as_of or as_of
         if date and not chosen.uploaded and not is_local(chosen.url):
             message = (
@@ -257,31 +269,52 @@ class Finder:
         jobs = {place: self._listings.start(place, remember=remember) for place in locations}
         return [self._listings.finish(place, job, emit) for place, job in jobs.items()]
 
-    def _new_search(
-        self, project: str, listings: Sequence[Listing], wheels: bool, sdists: bool
-    ) -> Search:
-        for listing in listings:
-            if listing.page.status and listing.location.index:
-                self._statuses.setdefault(project, listing.page.status)
-        links = [link for listing in listings for link in links_for(project, listing)]
-        return Search(project, links, self.settings, self.platform, wheels=wheels, sdists=sdists)
+    def _offers_in(self, project: str, listings: Sequence[Listing], *, hashed: bool) -> Offers:
+        """Choose the places that may serve a project. With `hashed`, hashes choose its files."""
+        if hashed:
+            offers = every_offer(project, listings)
+        else:
+            offers = offers_of_one_project(project, listings, self.fetcher)
+        if offers.is_quarantined and WarningKind.STATUS not in self.settings.accept:
+            raise BuildFailure(
+                Cause.NOT_FOUND,
+                f"Its index marks {project} as {offers.status}: it may be harmful.",
+                hint="If yours is another project, name its index with --package-index. "
+                "To take a copy all the same, pass --accept status.",
+            )
+        return offers
 
-    def _search(self, project: str, no_binary: Collection[str], emit: Emit) -> Search:
+    def _new_search(self, project: str, offers: Offers, wheels: bool, sdists: bool) -> Search:
+        return Search(
+            project,
+            offers.links,
+            self.settings,
+            self.platform,
+            wheels=wheels,
+            sdists=sdists,
+            named=offers.named,
+        )
+
+    def _search(
+        self, project: str, no_binary: Collection[str], hashes: Collection[str], emit: Emit
+    ) -> Search:
         wheels, sdists = permitted_formats(project, no_binary, self.settings.only_binary)
-        key = project, wheels, sdists
+        hashed = bool(hashes) or project in self.lock
+        key = project, wheels, sdists, hashed
 
         def on_indexes() -> Search:
             listings = self._list(project, emit)
             for listing in listings:
                 self._listings.warn(listing, emit)
-            return self._new_search(project, listings, wheels, sdists)
+            offers = self._offers[project] = self._offers_in(project, listings, hashed=hashed)
+            return self._new_search(project, offers, wheels, sdists)
 
         if key not in self._searches:
             own = self.lock.search(project, self.settings, self.platform, wheels, sdists)
             self._searches.setdefault(key, choose_search(own, on_indexes) if own else on_indexes())
         return self._searches[key]
 
-    def _logged_search(self, project: str, emit: Emit) -> Search:
+    def _logged_search(self, project: str, hashed: bool, emit: Emit) -> Search:
         """Pages are fetched together, but told of one after the other, as pip would."""
         locations = self._places(project)
         jobs = {location: self._listings.start(location) for location in locations}
@@ -289,7 +322,7 @@ class Finder:
         for location, job in jobs.items():
             url = shown(location.url)
             if location.index or is_remote(url):
-                emit(PageRequested(url, location.index))
+                emit(PageRequested(url, location.index and shown(location.index)))
             try:
                 listing = self._listings.finish(location, job, emit)
             except BuildFailure as failure:
@@ -303,26 +336,30 @@ class Finder:
             self._listings.warn(listing, emit)
             # Under --as-of, a later page may date this one's files.
             known = self._list(project, ignore) if self.settings.as_of else [listing]
-            search = self._new_search(project, known, wheels=False, sdists=True)
+            search = self._new_search(project, every_offer(project, known), False, True)
             for link in links_for(project, listing):
                 try:
                     emit(LinkFound(str(link), str(search.check(link).version)))
                 except Skip as skip:
                     emit(LinkSkipped(str(link), printable(str(skip))))
-        return self._new_search(project, listings, wheels=False, sdists=True)
+        offers = self._offers[project] = self._offers_in(project, listings, hashed=hashed)
+        return self._new_search(project, offers, wheels=False, sdists=True)
 
     def _explain(
         self, search: Search, specifier: SpecifierSet, hashes: Collection[str] = ()
     ) -> BuildFailure:
-        if (status := self._statuses.get(search.project)) and not search.links:
-            message = f"{search.project} has no files: its index marks it as {status}."
+        offers = self._offers.get(search.project, Offers(()))
+        if offers.status and not search.links:
+            message = f"{search.project} has no files: its index marks it as {offers.status}."
             return BuildFailure(Cause.NOT_FOUND, message)
         places = ["the lock file"]
         if search.project not in self.lock:
             places = [shown(place.index or place.url) for place in self._places(search.project)]
-        return explain(
+        failure = explain(
             search, specifier, places=places, other_targets=self._other_targets, hashes=hashes
         )
+        failure.hint = " ".join(filter(None, [failure.hint, *offers.notes()]))
+        return failure
 
     def _candidate(
         self, project: str, link: Link, version: Version, uploaded: datetime | None
@@ -340,6 +377,16 @@ class Finder:
             metadata_hashes=link.metadata_hashes,
             optional=link.optional,
         )
+
+
+def _note_on_pip(given: Settings, used: Settings) -> str | None:
+    """Say which places come from pip's configuration, if any do."""
+    places = [url for url in named_places(used) if url not in named_places(given)]
+    places += ["no index"] if used.no_index != given.no_index else []
+    if not places:
+        return None
+    named = ", ".join(map(shown, places))
+    return f"Using {named}, as pip's configuration says. --isolated ignores it."
 
 
 def combined_specifier(requirements: Iterable[Requirement]) -> SpecifierSet:

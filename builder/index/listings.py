@@ -15,7 +15,7 @@ from builder.index.background import Job
 from builder.index.fetcher import Fetcher
 from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
-from builder.index.locations import Location
+from builder.index.locations import Location, missing_links
 from builder.index.pages import ProjectPage, parse_page
 from builder.index.urls import filename_of, is_local, path_of, shown, url_of
 from builder.settings import Settings
@@ -82,8 +82,6 @@ class Listings:
                 f"Going on without {location.index}, which is unavailable "
                 f"(--no-extra-index leaves it out). {self._outage}"
             )
-        elif listing.problem and not location.index:
-            message = f"--find-links {shown(location.url)} is ignored: it does not exist."
         elif listing.page.newer_api and location.index:
             message = (
                 f"{shown(location.index)} has version {listing.page.newer_api} of the simple API, "
@@ -118,6 +116,8 @@ class Listings:
         timeout: float | None = None,
     ) -> Listing:
         page = self._fetcher.page(location.url, retries=retries, timeout=timeout, emit=emit)
+        if page is None and not location.index:
+            raise missing_links(location)
         if page is None:
             return Listing(location, problem="there is no such page")
         parsed = parse_page(page)

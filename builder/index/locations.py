@@ -10,8 +10,10 @@ from packaging.utils import canonicalize_name
 from builder.errors import UsageError
 from builder.index import addresses
 from builder.index.fetcher import Fetcher
-from builder.index.urls import is_local, is_remote, origin_of, shown, url_of
+from builder.index.pip_config import with_pip_indexes
+from builder.index.urls import is_local, is_remote, origin_of, path_of, shown, url_of
 from builder.settings import Settings
+from builder.util.url_secrets import remember_secrets
 
 ANY_PROJECT = "*"
 """In `--package-index`, for every project that the index has."""
@@ -29,11 +31,16 @@ class Location:
     optional: bool = False
     """Whether a build goes on without it."""
 
+    def __str__(self) -> str:
+        url = self.index or self.url
+        return shown(str(path_of(url)) if is_local(url) else url)
+
 
 class Locations:
     def __init__(self, settings: Settings, fetcher: Fetcher) -> None:
         self._fetcher = fetcher
         self._optional: str | None = None
+        settings = with_pip_indexes(settings)
         indexes = []
         if not settings.no_index:
             indexes.append(
@@ -46,7 +53,7 @@ class Locations:
                 indexes.append(self._optional)
         self.indexes = tuple({url.rstrip("/"): url for url in indexes}.values())
         places = (self._checked(place, "--find-links") for place in settings.find_links)
-        self.find_links = tuple(dict.fromkeys(places))
+        self.find_links = tuple(dict.fromkeys(p for p in places if _exists(p, settings.wheel_dir)))
         ties = [] if settings.no_index else list(map(self._tie, settings.package_index))
         self._ties = dict(ties)
         self._preferred = tuple(dict.fromkeys(url for name, url in ties if name == ANY_PROJECT))
@@ -77,6 +84,7 @@ class Locations:
 
     def _checked(self, text: str, flag: str) -> str:
         url = self._fetcher.credentials.take(text.strip())
+        remember_secrets(url)
         if is_local(url):
             return url
         if "://" not in url:
@@ -89,7 +97,7 @@ class Locations:
             host = ""
         if not (host and is_remote(url)):
             raise UsageError(
-                f"{flag}: {shown(url).rpartition('@')[2]} is neither a URL nor a folder.",
+                f"{flag}: {shown(url.rpartition('@')[2])} is neither a URL nor a folder.",
                 hint="Write it as https://index.example/simple, with any password percent-encoded.",
             )
         if not (url.startswith("https:") or self._fetcher.network.is_secure(url)):
@@ -98,3 +106,17 @@ class Locations:
                 hint=f"Use HTTPS, or accept that with --trusted-host {host}.",
             )
         return url
+
+
+def _exists(place: str, wheel_dir: Path) -> bool:
+    """Refuse a missing --find-links folder, but for the one that this run is about to make."""
+    if not is_local(place) or os.path.exists(path_of(place)):
+        return True
+    if Path(os.path.abspath(wheel_dir)).is_relative_to(path_of(place)):
+        return False
+    raise missing_links(Location(place))
+
+
+def missing_links(location: Location) -> UsageError:
+    """Describe a mistyped --find-links place. Going on would take its packages from an index."""
+    return UsageError(f"--find-links: {location} does not exist.", hint="Correct it, or remove it.")

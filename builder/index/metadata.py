@@ -27,7 +27,8 @@ from builder.util.metadata import (
     parse_headers,
     without_description,
 )
-from builder.util.text import format_size, printable, without_credentials
+from builder.util.text import format_size, printable
+from builder.util.url_secrets import without_secrets
 
 _MOST_MEMBERS_SEARCHED = 50_000
 _MOST_BYTES_SEARCHED = 500 * 10**6
@@ -133,5 +134,5 @@ def _parse(file: IO[bytes], *, built: bool) -> Metadata:
 def _requirement(text: str) -> Requirement:
     if requirement := parse_requirement(text):
         return requirement
-    text = printable(without_credentials(text))[:200]
+    text = printable(without_secrets(text))[:200]
     raise BadMetadata(f"its metadata has the invalid requirement {text!r}")

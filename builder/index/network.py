@@ -1,17 +1,14 @@
 """How to reach servers: proxies, certificates and trusted hosts, from wherever pip takes them."""
 
-import configparser
 import ipaddress
 import os
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
-from builder.errors import UsageError
+from builder.index.pip_config import pip_options
 from builder.index.urls import origin_of
 from builder.settings import Settings
-from builder.util.text import decode
 
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
 
@@ -26,17 +23,14 @@ class Network:
     @classmethod
     def load(cls, settings: Settings) -> Self:
         """Each from our settings, then `PIP_*`, then pip.conf. Trusted hosts add up."""
-        configured = _read_pip_conf()
-
-        def pips(key: str) -> str | None:
-            return os.environ.get(f"PIP_{key.upper()}") or configured.get(key) or None
+        pips = pip_options(settings).get
 
         def first_path(*choices: Path | str | None) -> str | None:
             return next((os.path.expanduser(choice) for choice in choices if choice), None)
 
         trusted = (*settings.trusted_host, *(pips("trusted_host") or "").split())
         return cls(
-            proxy=settings.proxy or pips("proxy"),
+            proxy=settings.proxy or pips("proxy") or None,
             cert=first_path(settings.cert, pips("cert"), *map(os.environ.get, _CA_VARIABLES)),
             client_cert=first_path(settings.client_cert, pips("client_cert")),
             trusted_hosts=frozenset(host.lower() for host in trusted),
@@ -73,37 +67,3 @@ def _within(host: str, network: str) -> bool:
         return ipaddress.ip_address(host) in ipaddress.ip_network(network.strip(), strict=False)
     except ValueError:
         return False
-
-
-def _pip_conf_files() -> list[Path]:
-    """In rising order of precedence."""
-    named = os.environ.get("PIP_CONFIG_FILE")
-    if named == os.devnull:
-        return []
-    system = (os.environ.get("XDG_CONFIG_DIRS") or "/etc/xdg").split(":")
-    folders = [*(f"{folder}/pip" for folder in system), "/etc"]
-    if not (named and os.path.exists(named)):
-        folders += ["~/.pip", f"{os.environ.get('XDG_CONFIG_HOME') or '~/.config'}/pip"]
-    files = [Path(os.path.expanduser(folder), "pip.conf") for folder in (*folders, sys.prefix)]
-    return [*files, Path(named)] if named else files
-
-
-def _read_pip_conf() -> dict[str, str]:
-    parser = configparser.RawConfigParser(strict=False)
-    for path in _pip_conf_files():
-        try:
-            parser.read_string(decode(path.read_bytes()))
-        except OSError:
-            continue
-        except configparser.Error:
-            # The parser's own message quotes the line, which may hold a password.
-            raise UsageError(
-                f"{path} is not a valid pip configuration file.",
-                hint=f"Mend it, or set PIP_CONFIG_FILE={os.devnull} to leave it out.",
-            ) from None
-    return {
-        key.removeprefix("--").replace("-", "_"): value
-        for section in ("global", "install", "wheel")
-        if parser.has_section(section)
-        for key, value in parser.items(section)
-    }

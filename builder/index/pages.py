@@ -29,6 +29,14 @@ class ProjectPage:
     """Such as `archived`, with any reason. Nothing for an active project."""
     newer_api: str | None = None
     """The page's version of the API, if it may have features that we do not know."""
+    tracks: frozenset[str] = frozenset()
+    """The pages on other indexes whose project this one extends (PEP 708)."""
+    alternate_locations: frozenset[str] = frozenset()
+    """The pages on which the project's owner says that it is, too (PEP 708)."""
+
+    @property
+    def is_quarantined(self) -> bool:
+        return (self.status or "").startswith("quarantined")
 
 
 def parse_page(page: Page) -> ProjectPage:
@@ -80,6 +88,7 @@ class _JsonPage(msgspec.Struct, rename="kebab"):
     files: list[msgspec.Raw]
     meta: dict[str, object] = {}
     project_status: object = None
+    alternate_locations: object = None
 
 
 _decode_file = msgspec.json.Decoder(_JsonFile).decode
@@ -114,7 +123,14 @@ def _parse_json(page: Page) -> ProjectPage:
         )
         links.append(link)
     marker = document.project_status if isinstance(document.project_status, dict) else {}
-    return ProjectPage(links, _status(marker.get("status"), marker.get("reason")), newer_api)
+    status = _status(marker.get("status"), marker.get("reason"))
+    related = _urls(document.meta.get("tracks")), _urls(document.alternate_locations)
+    return ProjectPage(links, status, newer_api, *related)
+
+
+def _urls(listed: object) -> frozenset[str]:
+    urls = listed if isinstance(listed, list) else ()
+    return frozenset(url.rstrip("/") + "/" for url in urls if isinstance(url, str))
 
 
 def _known_hashes(hashes: bool | dict[str, str | None] | None) -> dict[str, str]:
@@ -129,7 +145,10 @@ class _Anchors(HTMLParser):
         super().__init__()
         self.anchors: list[dict[str, str | None]] = []
         self.base: str | None = None
-        self.meta: dict[str | None, str | None] = {}
+        self.meta: dict[str | None, list[str | None]] = {}
+
+    def last(self, name: str) -> str | None:
+        return self.meta.get(name, [None])[-1]
 
     def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
         attributes = dict(attrs)
@@ -138,7 +157,7 @@ class _Anchors(HTMLParser):
         elif tag == "base" and self.base is None:
             self.base = attributes.get("href")
         elif tag == "meta":
-            self.meta[attributes.get("name")] = attributes.get("content")
+            self.meta.setdefault(attributes.get("name"), []).append(attributes.get("content"))
 
 
 def _parse_html(page: Page) -> ProjectPage:
@@ -149,7 +168,7 @@ def _parse_html(page: Page) -> ProjectPage:
         base = urljoin(page.url, parser.base or "")
     except (AssertionError, ValueError) as error:  # html.parser asserts on a bad declaration
         raise _unreadable(page, str(error)) from None
-    newer_api = _newer_api(page, parser.meta.get("pypi:repository-version") or "1.0")
+    newer_api = _newer_api(page, parser.last("pypi:repository-version") or "1.0")
     links, source = [], shown(page.url)
     for anchor in parser.anchors:
         if not (href := (anchor.get("href") or "").strip()):
@@ -167,5 +186,6 @@ def _parse_html(page: Page) -> ProjectPage:
             metadata_hashes=None if metadata in (None, "false") else hashes_in(metadata or ""),
         )
         links.append(link)
-    status, reason = map(parser.meta.get, ("pypi:project-status", "pypi:project-status-reason"))
-    return ProjectPage(links, _status(status, reason), newer_api)
+    status, reason = map(parser.last, ("pypi:project-status", "pypi:project-status-reason"))
+    related = (_urls(parser.meta.get(f"pypi:{name}")) for name in ("tracks", "alternate-locations"))
+    return ProjectPage(links, _status(status, reason), newer_api, *related)

@@ -1,5 +1,6 @@
 """The usable files of one project, and the order in which to try them."""
 
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
@@ -16,7 +17,10 @@ from builder.settings import Settings
 
 
 class Search:
-    """`links` are those of every location, in order of precedence."""
+    """`links` are those of every location, in order of precedence.
+
+    `named` has those of each place that the user named. No other place can outbid their releases.
+    """
 
     def __init__(
         self,
@@ -27,9 +31,11 @@ class Search:
         *,
         wheels: bool,
         sdists: bool,
+        named: Sequence[Sequence[Link]] = (),
     ) -> None:
         self.project = project
         self.links = links
+        self._named = named
         self.settings = settings
         self.platform = platform
         self.wheels = wheels
@@ -48,8 +54,11 @@ class Search:
 
     @cached_property
     def files(self) -> list[File]:
+        return self._usable(self.links)
+
+    def _usable(self, links: Iterable[Link]) -> list[File]:
         files = []
-        for link in self.links:
+        for link in links:
             try:
                 files.append(self.check(link))
             except Skip:
@@ -108,7 +117,17 @@ class Search:
             later = sorted((f for f in files if f.version in too_new), key=lambda f: f.version)
             files = [file for file in files if file.version not in too_new]
         files.sort(key=lambda file: file.version, reverse=True)
-        return [*_wheels_first(files), *_wheels_first(later)] if prefer_binary else files + later
+
+        def merit(file: File) -> tuple[int, bool]:
+            return self._named_holders[file.version], prefer_binary and file.link.is_wheel
+
+        return [f for part in (files, later) for f in sorted(part, key=merit, reverse=True)]
+
+    @cached_property
+    def _named_holders(self) -> Counter[Version]:
+        """For each release, how many of the named places have a usable file of it."""
+        held = ({file.version for file in self._usable(links)} for links in self._named)
+        return Counter(version for versions in held for version in versions)
 
     @cached_property
     def _release_dates(self) -> dict[Version, datetime]:
@@ -123,7 +142,3 @@ def may_have_hash(link: Link, allowed: Collection[str]) -> bool:
     """False only if what the index says rules out every allowed hash."""
     pairs = (entry.partition(":") for entry in allowed)
     return any(link.hashes.get(algorithm, value) == value for algorithm, _, value in pairs)
-
-
-def _wheels_first(files: Iterable[File]) -> list[File]:
-    return sorted(files, key=lambda file: not file.link.is_wheel)

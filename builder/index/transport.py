@@ -19,7 +19,8 @@ from builder.events import Emit, Retrying
 from builder.index.credentials import Credentials
 from builder.index.network import Network
 from builder.index.urls import anonymous, is_remote, origin_of, shown
-from builder.util.text import printable, without_credentials
+from builder.util.text import printable
+from builder.util.url_secrets import without_secrets
 from builder.version import __version__
 
 T = TypeVar("T")
@@ -152,7 +153,7 @@ class Transport:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, ValueError):
             raise _refused(url, "it is not a valid URL, or leads to none") from None
         except httpx.TransportError as error:
-            detail = printable(without_credentials(str(error)))[:200].rstrip(".")
+            detail = printable(without_secrets(str(error)))[:200].rstrip(".")
             if "CERTIFICATE_VERIFY_FAILED" in detail:
                 hint = "Name its CA with --cert, or accept the host with --trusted-host."
                 raise _refused(url, f"its certificate is not trusted: {detail}", hint) from None

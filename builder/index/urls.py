@@ -5,7 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from builder.util.text import printable, without_credentials
+from builder.util.text import printable
+from builder.util.url_secrets import without_secrets
 
 Origin = tuple[str, str, int | None]
 
@@ -51,4 +52,4 @@ def anonymous(url: str) -> str:
 
 def shown(url: str) -> str:
     """`url` as an event or a message may have it."""
-    return printable(without_credentials(anonymous(url)))
+    return printable(without_secrets(anonymous(url)))

@@ -22,6 +22,7 @@ from builder.sources.folder import pack, reads_git
 from builder.sources.git import fetch_commit
 from builder.sources.sdist import Sdist, Spec, expected_identity
 from builder.util.text import listed
+from builder.util.url_secrets import without_secrets
 
 
 def fetch_source(
@@ -41,7 +42,7 @@ def fetch_source(
             finder.announce(emit)
             constraints = read_constraints(settings.constraint)
             candidate = finder.sdist(spec, constraints=constraints, hashes=hashes, emit=emit)
-        sdist = _from_index(candidate, str(spec), finder, emit)
+        sdist = _from_index(candidate, without_secrets(str(spec)), finder, emit)
     elif isinstance(spec, Candidate):
         sdist = _from_index(spec, f"{spec.name}=={spec.version}", finder, emit)
     else:
@@ -65,12 +66,12 @@ def _folder_of(requirement: Requirement) -> Path | None:
 def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
     name, repository = candidate.name, parse_repository(candidate.url)
     with events.phase(emit, Phase.FETCH, name):
-        emit(events.Collecting(f"{name} @ {repository}"))
+        emit(events.Collecting(without_secrets(f"{name} @ {repository}")))
         checkout = fetch_commit(repository, finder.fetcher, finder.settings)
     if checkout.lfs_files:
         message = f"Git LFS is not used, so these are only pointers: {listed(checkout.lfs_files)}."
         emit(events.Warned("git-lfs", message))
-    pinned = str(replace(repository, revision=checkout.commit))
+    pinned = without_secrets(str(replace(repository, revision=checkout.commit)))
     source = Source(
         filename=f"{name}-{checkout.commit:.12}.tar",
         url=None if is_local(repository.url) else pinned,
@@ -90,12 +91,12 @@ def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -
         archive = finder.fetcher.download(candidate.url, hashes=candidate.hashes, emit=emit)
     source = Source(
         filename=candidate.filename,
-        url=None if is_local(candidate.url) else candidate.url,
+        url=None if is_local(candidate.url) else without_secrets(candidate.url),
         sha256=archive.name,
         uploaded=candidate.uploaded,
     )
     version = candidate.version if candidate.version_known else None
-    shown = f"{wanted} from {candidate.url}"
+    shown = f"{wanted} from {without_secrets(candidate.url)}"
     needs = Recipe(subdirectory=candidate.subdirectory)
     return Sdist(candidate.name, version, source, archive, shown, promised=True, needs=needs)
 

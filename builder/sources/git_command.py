@@ -14,7 +14,8 @@ from builder.index.fetcher import Fetcher
 from builder.index.urls import is_remote, shown
 from builder.settings import Settings
 from builder.util.files import disk_usage, require_room
-from builder.util.text import format_size, printable_lines, without_credentials
+from builder.util.text import format_size, printable_lines
+from builder.util.url_secrets import without_secrets
 
 _KEPT_VARIABLES = re.compile(r"GIT_(SSH|SSL|ASKPASS|CONFIG|EXEC_PATH|PROXY)")
 _ABSENT = re.compile(r"not found|does not appear to be a git repo|not our ref|find remote ref")
@@ -96,7 +97,7 @@ class BareRepository:
                     os.killpg(process.pid, signal.SIGKILL)
         if process.returncode:
             require_room(self.folder)
-            raise _explain(url, without_credentials(errors.decode(errors="replace")))
+            raise _explain(url, without_secrets(errors.decode(errors="replace")))
 
     def _network_options(self, url: str) -> dict[str, str]:
         """Have git reach a server as we would reach an index."""

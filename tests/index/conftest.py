@@ -12,6 +12,7 @@ from builder.index.finder import Finder
 from builder.platforms import Platform
 from builder.settings import Settings
 from tests.support.index import LoopbackIndex
+from tests.support.piwheels import use_as_defaults
 
 PLATFORM = Platform(
     machine="armv7l",
@@ -64,6 +65,14 @@ def serve():
 @pytest.fixture
 def index(serve):
     return serve()
+
+
+@pytest.fixture
+def piwheels(serve, index, monkeypatch):
+    """Both default indexes, on loopback: `index` stands for PyPI."""
+    stand_in = serve("html")
+    use_as_defaults(monkeypatch, index, stand_in)
+    return stand_in
 
 
 @pytest.fixture

@@ -11,7 +11,6 @@ from builder.index import listings
 from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import JSON, SILENCE, Reply
-from tests.support.piwheels import use_as_defaults
 
 HTML = {"Content-Type": "text/html"}
 
@@ -23,14 +22,6 @@ def publish(index, tmp_path):
         return path
 
     return add
-
-
-@pytest.fixture
-def piwheels(serve, index, monkeypatch):
-    """Both default indexes, on loopback."""
-    stand_in = serve("html")
-    use_as_defaults(monkeypatch, index, stand_in)
-    return stand_in
 
 
 def test_events_come_in_pips_order(new_finder, index, piwheels, publish, tmp_path, events):
@@ -238,10 +229,9 @@ def test_find_links(new_finder, index, publish, tmp_path, events):
     (page := tmp_path / "site" / "links.html").parent.mkdir()
     page.write_text(f'<a href="../{sdist.name}">x</a>')
     for place in (tmp_path, sdist, page, page.parent, tmp_path.as_uri(), f"{index.url}/demo/"):
-        finder = new_finder(no_index=True, find_links=(str(tmp_path / "gone"), str(place)))
+        finder = new_finder(no_index=True, find_links=(str(place),))
         candidate = finder.sdist(R("demo"), emit=events)
         assert finder.fetcher.download(candidate.url).name == sha256_of(sdist)
-        assert "gone" in events.of(Warned)[-1].message
     assert index.paths.count("/simple/demo/") == 1
 
 

@@ -18,8 +18,8 @@ from builder.index.urls import is_remote
 from builder.records.model import Crate
 from builder.settings import Settings
 from builder.targets.roots import Root
-from builder.util.text import without_credentials
 from builder.util.trees import resolve_inside
+from builder.util.url_secrets import remember_secrets, without_secrets
 
 _MARKER = re.compile(r"\{(crate|version|prefix|lowerprefix|sha256-checksum)\}")
 _CONCURRENT_DOWNLOADS = 6
@@ -46,12 +46,13 @@ def registry_url(settings: Settings, root: Root) -> str:
 
 def fetch_crates(crates: Sequence[Crate], index: str, fetcher: Fetcher, emit: Emit) -> list[Crate]:
     """Put `crates` into the cache, and give them back with their URLs."""
+    remember_secrets(index)
     template = _download_template(index, fetcher)
 
     def fetch(crate: Crate) -> Crate:
         url = download_url(template, crate)
         fetcher.download(url, sha256=crate.sha256)
-        return msgspec.structs.replace(crate, url=without_credentials(url))
+        return msgspec.structs.replace(crate, url=without_secrets(url))
 
     fetched = []
     pool = ThreadPoolExecutor(_CONCURRENT_DOWNLOADS)
@@ -84,7 +85,7 @@ def _download_template(index: str, fetcher: Fetcher) -> str:
     if not isinstance(template, str) or not is_remote(template):
         raise BuildFailure(
             Cause.INDEX_UNAVAILABLE,
-            f"{without_credentials(url)} does not say where crates are downloaded from.",
+            f"{without_secrets(url)} does not say where crates are downloaded from.",
             hint="Check that --crate-index, or cargo's configuration, names a sparse registry.",
         )
     return template
