@@ -2,6 +2,7 @@
 
 import struct
 
+from builder.machines import Machine
 from builder.platforms import Platform
 
 _ADDRESS = 0x400000
@@ -12,9 +13,12 @@ def has_trial_program(platform: Platform) -> bool:
 
 
 def trial_program(platform: Platform) -> bytes:
+    return static_program(platform.hardware, platform.hardware.exit_instructions)
+
+
+def static_program(machine: Machine, code: bytes) -> bytes:
     """Return a static ELF executable with one segment."""
-    machine = platform.hardware
-    bits, code = machine.bits, machine.exit_instructions
+    bits = machine.bits
     header_size, segment_size = (52, 32) if bits == 32 else (64, 56)
     start = header_size + segment_size
     size, readable_and_executable = start + len(code), 5

@@ -113,7 +113,9 @@ class Preparer:
                 command = f"builder targets prepare {base_name(self._target.name)}"
                 message += f" `{command}` builds a cross compiler that agrees."
             emit(Warned("host-speed", message))
-        return BuildRoot(root, speed, tool_lock, find_twin(self.roots, root, tool_lock, emit))
+        return BuildRoot(
+            root, speed, tool_lock, find_twin(self.roots, root, tool_lock, speed, emit)
+        )
 
     def _build_cross_compiler(self, root: Root, emit: Emit) -> None:
         """Build the cross compiler at the version of the root's own, for all later builds."""

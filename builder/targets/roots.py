@@ -49,6 +49,10 @@ class Root:
     def python(self) -> Interpreter:
         return Interpreter.of(self.platform)
 
+    def program(self, name: str) -> str:
+        """Return the file that `/usr/bin/NAME` leads to, as a guest names it."""
+        return f"/{resolve_inside(self.path, f'/usr/bin/{name}').relative_to(self.path)}"
+
 
 def lock_digest(lock: Sequence[DebianPackage]) -> str:
     return digest([package.sha256 for package in lock])

@@ -1,4 +1,4 @@
-"""The twin answers as the emulated Python does, or gives way to it."""
+"""The twin answers as the emulated Python does, or falls back to it."""
 
 import json
 

@@ -25,7 +25,7 @@ UNCOMPARED = [
 ]
 LINK_VARIABLES = ["", "", "", "LD_RUN_PATH=lib ", "LD_LIBRARY_PATH=lib "]
 # GCC otherwise names LTO's sections at random, and its temporary files always.
-REPEATABLE = "-frandom-seed=0"
+REPEATABLE = "-frandom-seed=1"
 TEMPORARY = re.compile(r"/tmp/cc\w{6}")
 
 

@@ -1,13 +1,14 @@
 """Commands and programs give at host speed what they give under QEMU alone."""
 
 import os
+import re
 
 import pytest
 
 from builder.events import ignore
 from builder.pipeline.context import open_context
 from builder.settings import Settings
-from tests.support.differential import Case, both_ways
+from tests.support.differential import DATA, Case, Generator, both_ways, machine_flags
 
 pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="other hosts' tools differ")
 
@@ -65,9 +66,67 @@ def test_only_compared_arguments_run_at_host_speed(ways, command, emulated):
         r"printf 'char *s = \"caf\351\";' >x.c; gcc -finput-charset=ISO-8859-1 -c x.c",
         "sh indirect.sh; gcc -c a.c main.c; LD_RUN_PATH=lib gcc a.o main.o -Llib -louter",
         "gcc -c c.S",
+        "g++ -E b.cc",
         "echo '#include <limits.h>' >x.h; gcc x.h; gcc -include x.h -c one.c && rm *.gch",
     ],
 )
 def test_what_once_differed(ways, script):
     case = Case(script.replace('\\"', '"'))
     assert (ways.differences(case), ways.fast.run(case).status) == ([], 0)
+
+
+def test_generated_commands_and_programs(ways):
+    generator = Generator(1, machine_flags(ways.emulated), fortran=True)
+    cases = [generator.case() for _ in range(5)]
+    assert {case.script: found for case in cases if (found := ways.differences(case))} == {}
+
+
+def test_python_gives_the_same_answers_or_falls_back(ways):
+    needs_qemu = re.compile("confstr_names\\) &|sysconf\\b|sqlite3|readelf|ctypes")
+    questions = (DATA / "questions.txt").read_text().splitlines()
+    answered = asking(*(each for each in questions if not needs_qemu.search(each)))
+    assert ways.fast.run(answered)
+    assert ways.differences(answered) == []
+    assert not any(ways.fast.run(asking(each)) for each in filter(needs_qemu.search, questions))
+
+
+def test_no_file_of_the_root_differs_to_python(ways):
+    script = """if True:
+        import glob, os, zlib
+        for folder in ("/usr/bin", "/usr/lib/gcc/*/*", "/usr/lib/python3.*/encodings/**"):
+            for path in filter(os.path.isfile, glob.glob(f"{folder}/*", recursive=True)):
+                with open(path, "rb") as file:
+                    print(path, os.path.getsize(path), zlib.crc32(file.read(1 << 16)))
+    """
+    case = Case(
+        "python3 -B walk.py; cksum /usr/lib/python3.*/encodings/__init__.py", {"walk.py": script}
+    )
+    assert len(ways.fast.run(case).output) > 500
+    assert ways.differences(case) == []
+
+
+def test_a_child_with_an_empty_environment_has_the_targets_cpu(ways):
+    source = "int main() { return getauxval(AT_HWCAP2) != 0; }"  # ARMv8's features
+    script = """gcc -include sys/auxv.h x.c
+        python3 -c 'import subprocess; print(subprocess.call("./a.out", env={}), flush=True)'
+        python3 -c 'import os; os.execve("a.out", ["a"], {})'; echo $?"""
+    assert ways.fast.run(Case(script, {"x.c": source})).output == ("0", "0")
+
+
+def test_a_program_can_embed_python_with_any_arguments(ways):
+    source = """#include <Python.h>
+    int main() {
+        wchar_t *words[] = {L"python3", L"-c", L"import sys; print(sys.argv)", L"a", L"b", L"c"};
+        return Py_Main(6, words);
+    }"""
+    script = "gcc x.c $(pkg-config --cflags --libs python3-embed) && ./a.out"
+    assert ways.fast.run(Case(script, {"x.c": source})).output == ("['-c', 'a', 'b', 'c']",)
+
+
+def test_a_twin_with_a_copy_of_the_library_falls_back(ways):
+    script = "mkdir /tmp/x; ln -s /usr/lib /tmp/x; PYTHONHOME=/tmp/x python3 -c pass"
+    assert ways.fast.run(Case(script)) is None
+
+
+def asking(*questions):
+    return Case("python3 -B ask.py 1.5 asked", {"asked": "\n".join(questions)})

@@ -15,6 +15,15 @@ def libm_answers() -> dict[str, float]:
     return answers | {f"exp {x.hex()}": math.exp(x) for x in (-0.5, 0.0, 1.0)}
 
 
+def constants() -> dict[str, dict[str, int]]:
+    """Collect the numbers of those modules in which some depend on the machine."""
+    modules = {name: vars(__import__(name)) for name in ("posix", "mmap", "_locale")}
+    return {
+        name: {key: value for key, value in sorted(members.items()) if type(value) is int}
+        for name, members in modules.items()
+    }
+
+
 def describe() -> dict[str, object]:
     import hashlib
     import importlib.machinery
@@ -36,14 +45,17 @@ def describe() -> dict[str, object]:
         "multiarch": sys.implementation._multiarch,
         "suffixes": importlib.machinery.EXTENSION_SUFFIXES,
         "libm": libm_answers(),
+        "constants": constants(),
         "time_size": sysconfig.get_config_var("SIZEOF_TIME_T"),
         "modules": [AT_START, sys.builtin_module_names],
         "paths": [sys.executable, sys.prefix, sys.path],
+        "options": [sys._xoptions, sys.pycache_prefix, getattr(sys, "orig_argv", None)],
+        "encodings": [vars(sys.modules["encodings"])["__cached__"], dir(sys.modules["encodings"])],
         "numbers": repr((sys.maxsize, sys.int_info, sys.float_info, sys.hash_info)),
         "floats": zlib.crc32(repr(floats).encode()),
         "powers": [10.0**-3, 2.0**-53, 1.5**7],
         "layout": struct.calcsize("PlqdPh"),
-        "program": zlib.crc32(zlib.compress(program)),
+        "program": [zlib.crc32(zlib.compress(program)), os.path.getsize(sys.executable)],
         "system": [platform.machine(), os.uname().release, os.cpu_count(), platform.libc_ver()],
         "text": [sys.getfilesystemencoding(), locale.setlocale(locale.LC_ALL, "")],
         "hashes": sorted(hashlib.algorithms_available),

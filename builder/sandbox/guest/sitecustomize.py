@@ -22,7 +22,8 @@ class _Builtin:
         return self.function(*arguments, **keywords)
 
 
-_listdir, _scandir = os.listdir, os.scandir
+_listdir, _scandir, _execve = os.listdir, os.scandir, os.execve
+_QEMUS_VARIABLES = {k: os.environ[k] for k in ("QEMU_CPU", "QEMU_UNAME") if k in os.environ}
 
 
 def listdir(path: Any = None) -> list[Any]:
@@ -113,7 +114,36 @@ def _name_failed_urls(request: Any) -> None:
     request.AbstractHTTPHandler.do_open = do_open_and_tell
 
 
-_AFTER_IMPORT = {"tempfile": _fix_temporary_names, "urllib.request": _name_failed_urls}
+def _keep_the_cpu(subprocess: Any) -> None:
+    """Pass QEMU's variables to a child that is given an environment of its own, as by SCons."""
+    execute = subprocess.Popen._execute_child
+
+    def _execute_child(self: Any, *arguments: Any) -> Any:
+        *before, environment = arguments[:7]
+        return execute(self, *before, _with_qemus_variables(environment), *arguments[7:])
+
+    subprocess.Popen._execute_child = _execute_child
+
+
+def _with_qemus_variables(environment: Any) -> Any:
+    """Add them even where the parent has cleared `os.environ`, unless it has set them itself."""
+    if environment is None:
+        if _QEMUS_VARIABLES.keys() <= os.environ.keys():
+            return None
+        environment = os.environ
+    named = set(map(os.fsdecode, environment))
+    return {**environment, **{k: v for k, v in _QEMUS_VARIABLES.items() if k not in named}}
+
+
+def execve(path: Any, argv: Any, env: Any) -> Any:
+    return _execve(path, argv, _with_qemus_variables(env))
+
+
+_AFTER_IMPORT = {
+    "subprocess": _keep_the_cpu,
+    "tempfile": _fix_temporary_names,
+    "urllib.request": _name_failed_urls,
+}
 
 
 class _AfterImport:
@@ -137,8 +167,13 @@ class _AfterImport:
         return spec
 
 
-if __name__ == "sitecustomize":
-    vars(os).update(listdir=_Builtin(listdir), scandir=scandir, uname=_Builtin(uname))
-    os.supports_fd.update((os.listdir, os.scandir))
+# A build may copy this file into a wheel, with the rest of the library. On a board it does nothing.
+if __name__ == "sitecustomize" and os.path.exists("/etc/uname"):
+    if sys.pycache_prefix == "/.twin/start" and not os.path.islink("/dev/shm/.emulate"):
+        # The twin has not found its first code, and would give the host's answers.
+        os.symlink("every program\tPython was given another standard library", "/dev/shm/.emulate")
+    vars(os).update(listdir=_Builtin(listdir), scandir=scandir)
+    vars(os).update(uname=_Builtin(uname), execve=_Builtin(execve))
+    os.supports_fd.update((os.listdir, os.scandir, os.execve))
     os.register_at_fork(before=_names.before_fork, after_in_child=_names.after_fork)
     sys.meta_path.insert(0, _AfterImport())

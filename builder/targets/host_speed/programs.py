@@ -5,6 +5,11 @@ To add one, add a row: its package goes into the lock, and its sample decides wh
 
 from dataclasses import dataclass
 
+# What a build can turn out to need under QEMU, beside single Python programs.
+EVERY_PROGRAM = "every program"
+"""Python, and with it the programs of this table."""
+EVERY_TOOL = "every program and compiler"
+
 
 @dataclass(frozen=True)
 class HostTool:

@@ -15,7 +15,7 @@ from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, SHIMS, VENDOR, gcc_specs
 from builder.targets.host_speed import cross_compiler
-from builder.targets.host_speed.programs import HOST_TOOL_TABLE, HostTool
+from builder.targets.host_speed.programs import EVERY_PROGRAM, EVERY_TOOL, HOST_TOOL_TABLE, HostTool
 from builder.targets.host_speed.shims import COMPILERS, DRIVERS, TEMPLATES, write_shims
 from builder.targets.roots import Lock, Root, Roots, lock_digest, same_release
 from builder.util.files import sha256_of
@@ -40,6 +40,17 @@ class HostSpeed:
     """Why some tools stay emulated."""
     lacks_a_fix: bool = False
     """Whether the cross compiler differs only in a way that building it anew can mend."""
+
+    @property
+    def replaced(self) -> dict[str, str]:
+        """The root's files that are mounted over, each with what a build that reads it emulates."""
+        places = (m.destination for m in self.mounts if m.destination.startswith("/usr/"))
+        plain = {f"/usr/{tool.program}" for tool in HOST_TOOL_TABLE}
+        return {place: EVERY_PROGRAM if place in plain else EVERY_TOOL for place in places}
+
+    def without_any(self) -> "HostSpeed":
+        """Keep only the folders of tools, which Rust and ccache use."""
+        return self._without(set(self.tools), set(self.replaced))
 
     def without(self, tools: Sequence[HostTool]) -> "HostSpeed":
         return self._without({t.name for t in tools}, {f"/usr/{t.program}" for t in tools})

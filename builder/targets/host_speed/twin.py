@@ -7,7 +7,7 @@ import json
 import marshal
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,7 +20,10 @@ from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
-from builder.targets.host_speed.programs import HOST_TOOL_TABLE
+from builder.targets.host_speed.launcher import launcher
+from builder.targets.host_speed.programs import EVERY_PROGRAM
+from builder.targets.host_speed.shims import TEMPLATES, write_reader
+from builder.targets.host_speed.tools import HostSpeed
 from builder.targets.roots import (
     Lock,
     Root,
@@ -30,7 +33,7 @@ from builder.targets.roots import (
     same_release,
     same_word_size,
 )
-from builder.util.trees import put_file, resolve_inside
+from builder.util.trees import put_file
 
 LARGE_PROGRAMS = (
     *("the build backend", "meson", "meson.py"),
@@ -46,12 +49,10 @@ _INEXACT = re.compile(
 _COMPILED_FROM_SOURCE = ["Cython"]
 _SOURCES = GUEST_SOURCES / "twin"
 _DESCRIBE = "describe.py"
-_AT_START = f"""
-sys.path.insert(0, {TWIN!r})
-__import__("twin").dress(sys.path.pop(0))
-sys.path_importer_cache.clear()
-[sys.modules.pop(name) for name in list(sys.modules) if name.startswith(("twin", "__future__"))]
-"""
+_START = "start"
+"""The folder in which the launcher has Python look for bytecode."""
+_MOST_OPTIMIZATION = 9
+_ELF_READERS = ("file", "ldd", "objdump", "readelf")
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,9 @@ class Twin:
         return [*self.mounts, Mount(listing, f"{TWIN}/emulated")]
 
 
-def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | None:
+def find_twin(
+    roots: Roots, root: Root, tool_lock: Lock, speed: HostSpeed, emit: Emit
+) -> Twin | None:
     """Return this root's twin, if there is one that has been seen to answer as its Python does."""
     machine = root.platform.twin
     if not (root.tools and machine and _program(root).exists()):
@@ -76,21 +79,25 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
     if len(same_release(own, theirs)) != len(own):
         return None
 
+    replaced = speed.replaced | dict.fromkeys(
+        (root.python.path, *_readers(root).values()), EVERY_PROGRAM
+    )
+
     def make(folder: Path) -> None:
         emit(Progress("Comparing the host-speed Python with the emulated one"))
-        if _assemble(roots, root, machine, folder):
+        if _assemble(roots, root, machine, replaced, folder):
             put_file(folder, "trusted", "")
 
-    code = [
-        path.read_text() for path in (*sorted(_SOURCES.glob("*.py")), GUEST_SOURCES / _DESCRIBE)
-    ]
+    sources = (*sorted(_SOURCES.glob("*.py")), GUEST_SOURCES / _DESCRIBE, TEMPLATES / "reader.sh")
+    code = [path.read_text() for path in sources]
     libc = [each for each in root.lock if each.name == "libc6"]
     key = digest(
         lock_digest([*own, *libc, *theirs]),
         root.platform,
         root.platform.python_archive and root.tools.parts[-3],
         code,
-        HOST_TOOL_TABLE,
+        replaced,
+        _launcher(root).hex(),
         Path(__file__).read_text(),
     )
     folder = roots.cache.tree("host-speed", key, make)
@@ -98,36 +105,56 @@ def find_twin(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> Twin | N
 
 
 def _twin_in(folder: Path, root: Root) -> Twin:
-    files = (path.relative_to(folder) for path in sorted(folder.glob("encodings/**/__init__.*")))
-    return Twin(
-        (
-            Mount(_program(root), root.python.path),
-            Mount(folder, TWIN),
-            *(Mount(folder / name, f"{root.python.stdlib}/{name}") for name in files),
-        )
-    )
+    readers = (Mount(folder / name, place) for name, place in _readers(root).items())
+    return Twin((Mount(folder / "launcher", root.python.path), Mount(folder, TWIN), *readers))
+
+
+def _readers(root: Root) -> dict[str, str]:
+    places = {name: root.program(name) for name in _ELF_READERS}
+    return {name: place for name, place in places.items() if (root.path / place[1:]).is_file()}
+
+
+def _among_tools(root: Root) -> str:
+    return same_word_size(among_tools(root.python.path), root.platform)
 
 
 def _program(root: Root) -> Path:
     assert root.tools
-    return root.tools / same_word_size(among_tools(root.python.path), root.platform)
+    return root.tools / _among_tools(root)
 
 
-def _assemble(roots: Roots, root: Root, machine: Machine, folder: Path) -> bool:
+def _launcher(root: Root) -> bytes:
+    return launcher(f"{TOOLS}/{_among_tools(root)}", f"-Xpycache_prefix={TWIN}/{_START}")
+
+
+def _put_code(roots: Roots, root: Root, folder: Path) -> None:
+    """Add the twin's package, and the bytecode that imports it in place of `encodings`."""
+    for source in _SOURCES.glob("*.py"):
+        put_file(folder, f"twin/{source.name}", source.read_bytes())
+    with roots.cache.scratch("bytecode") as output:
+        roots.compile_bytecode(root, folder / "twin", f"{TWIN}/twin", output)
+        shutil.move(output / "__pycache__", folder / "twin")
+    [start] = folder.glob("twin/__pycache__/start.*.pyc")
+    name = f"{_START}{root.python.stdlib}/encodings/__init__{start.suffixes[0]}"
+    for level in ("", *(f".opt-{n + 1}" for n in range(_MOST_OPTIMIZATION))):
+        put_file(folder, f"{name}{level}.pyc", start.read_bytes())
+    (folder / _START / "lib").symlink_to("usr/lib")  # /bin/python3 finds its library there.
+
+
+def _assemble(
+    roots: Roots, root: Root, machine: Machine, replaced: Mapping[str, str], folder: Path
+) -> bool:
     """Fill the twin's folder, and say whether the twin then describes itself as the target."""
     expected = _describe(roots, root, [])
     if not expected:
         return False
-    put_file(folder, "facts", marshal.dumps(_facts(root, machine, expected[0]), 4))
+    facts = _facts(root, machine, expected[0]) | {"replaced": replaced}
+    for name in _readers(root):
+        write_reader(folder, name, replaced)
+    put_file(folder, "facts", marshal.dumps(facts, 4))
     put_file(folder, "emulated", "")
-    start = resolve_inside(root.path, f"{root.python.stdlib}/encodings/__init__.py").read_text()
-    put_file(folder, "encodings/__init__.py", start + _AT_START)
-    for source in _SOURCES.glob("*.py"):
-        put_file(folder, f"twin/{source.name}", source.read_bytes())
-    for name, place in (("encodings", root.python.stdlib), ("twin", TWIN)):
-        with roots.cache.scratch("bytecode") as output:
-            roots.compile_bytecode(root, folder / name, f"{place}/{name}", output)
-            shutil.move(output / "__pycache__", folder / name)
+    put_file(folder, "launcher", _launcher(root), 0o755)
+    _put_code(roots, root, folder)
     twin, emulated = _twin_in(folder, root), Mount(root.path, EMULATED)
     with roots.cache.scratch("twin") as scratch:
         return all(
@@ -144,13 +171,10 @@ def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, A
         status, lines = run_tool(
             roots.engine, spec, ["sh", "-c", script, f"{GUEST_CODE}/{_DESCRIBE}"]
         )
-    if (
-        root.platform.root_needs_newer_cpu
-    ):  # Under -S, nothing hides that QEMU's CPU is a newer one.
-        lines = [
-            line.replace(root.platform.hardware.newer_kernels[0], root.platform.machine)
-            for line in lines
-        ]
+    if root.platform.root_needs_newer_cpu:
+        # Under -S, nothing hides that QEMU's CPU is a newer one.
+        newer = root.platform.hardware.newer_kernels[0]
+        lines = [line.replace(newer, root.platform.machine) for line in lines]
     described = [json.loads(line) for line in lines if line.startswith("{")]
     return [] if status else described
 
@@ -161,13 +185,15 @@ def _facts(root: Root, machine: Machine, target: dict[str, Any]) -> dict[str, ob
     files = sorted(root.tools.glob(f"{folder}/*-{machine.triplet}.so"))
     extensions = {path.name.partition(".")[0]: path for path in files}
     return {
-        **{name: target[name] for name in ("version", "multiarch", "suffixes", "libm")},
+        **{name: target[name] for name in ("version", "multiarch", "suffixes")},
+        **{name: target[name] for name in ("libm", "constants")},
         "libm_slots": {
             "": _libm_slots(_program(root), "Py_Initialize"),
             **{name: _libm_slots(path, f"PyInit_{name}") for name, path in extensions.items()},
         },
         "wider_time": target["time_size"] > machine.bits // 8,
-        "replaced": [root.python.path, *(f"/usr/{tool.program}" for tool in HOST_TOOL_TABLE)],
+        "python": root.python.path,
+        "own_program": f"{TOOLS}/{_among_tools(root)}",
         "large_programs": LARGE_PROGRAMS,
         "small_programs": SMALL_PROGRAMS,
         "emulated_root": EMULATED,

@@ -1,4 +1,4 @@
-"""Makes the host's Python answer as the target's would, or give way to it.
+"""Makes the host's Python answer as the target's would, or fall back to QEMU.
 
 This runs while `encodings` is imported, before any flag of the command line can stop it. Only
 built-in modules exist by then.
@@ -12,11 +12,11 @@ import sys
 from . import arithmetic, extensions, fallback, own_file, system
 
 
-def dress(folder: str) -> None:
+def patch_identity(folder: str) -> None:
     facts = marshal.loads(fallback.read(f"{folder}/facts"))
-    own_file.install(facts["replaced"], facts["emulated_root"])
+    own_file.install(facts)
     if sys.implementation._multiarch == facts["multiarch"]:
-        return  # This is the emulated Python, to which the twin has given way.
+        return  # This is the emulated Python, which the twin has started in its place.
     emulated = fallback.read(f"{folder}/emulated").split(b"\0")
     names = [fallback.program()]
     if names[0] not in facts["large_programs"]:

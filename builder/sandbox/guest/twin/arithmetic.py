@@ -1,10 +1,10 @@
-"""Numbers on the twin: floats round as on ARM, and what might not be the same gives way."""
+"""Numbers on the twin: floats round as on ARM, and what might differ falls back to QEMU."""
 
 from __future__ import annotations
 
 import sys
 
-from .fallback import give_way
+from .fallback import fall_back_to_qemu
 from .wrapping import after_import, wrap
 
 TYPE_CHECKING = False
@@ -30,6 +30,7 @@ def install(ctypes: Any, facts: dict[str, Any]) -> None:
         _round_once(ctypes)
         after_import("_struct", _guard_struct)
     guard_libm(ctypes, facts, "")
+    after_import("_sqlite3", lambda _: fall_back_to_qemu("uses SQLite, whose floats differ on x86"))
 
 
 def _round_once(ctypes: Any) -> None:
@@ -71,7 +72,9 @@ def _answer(known: dict[str, float], name: str, x: float, y: float) -> float:
         answer = _power(x, y) if name == "pow" else known.get(f"{name} {x.hex()}")
     finally:
         if answer is None:
-            give_way(f"calls {name}() of the maths library, whose last digit differs on ARM")
+            fall_back_to_qemu(
+                f"calls {name}() of the maths library, whose last digit differs on ARM"
+            )
     return answer
 
 
@@ -86,7 +89,7 @@ def _power(x: float, y: float) -> float | None:
 
 
 def _guard_struct(module: Any) -> None:
-    """Give way for a native layout in which i386 aligns an 8-byte number to 4 bytes."""
+    """Fall back to QEMU for a native layout in which i386 aligns 8 bytes to 4."""
     size = module.calcsize
 
     def check(layout: Any) -> None:
@@ -95,7 +98,7 @@ def _guard_struct(module: Any) -> None:
             size(text)
             starts = (text[:at].rstrip("0123456789") for at, c in enumerate(text) if c in "dqQ")
             if any(size(f"{before}0d") % 8 for before in starts):
-                give_way(f"asks for the native struct layout {text!r}")
+                fall_back_to_qemu(f"asks for the native struct layout {text!r}")
 
     def call(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         check(arguments[0] if arguments else None)

@@ -8,7 +8,7 @@ import sys
 from _frozen_importlib import ModuleSpec
 
 from .arithmetic import guard_libm
-from .fallback import give_way
+from .fallback import fall_back_to_qemu
 from .wrapping import wrap
 
 TYPE_CHECKING = False
@@ -33,17 +33,17 @@ def install(ctypes: Any, facts: dict[str, Any]) -> None:
     def create_dynamic(create: Any, spec: Any, *rest: Any) -> Any:
         own = facts["own_extensions"].get(spec.name)
         if not (own and spec.origin.startswith(facts["lib_dynload"])) or spec.name == "_ctypes":
-            give_way(f"imports the compiled module {spec.name}")
+            fall_back_to_qemu(f"imports the compiled module {spec.name}")
         try:
             module = create(ModuleSpec(spec.name, spec.loader, origin=own), *rest)
         except ImportError:
-            give_way(f"imports {spec.name}, which does not load on the twin")
+            fall_back_to_qemu(f"imports {spec.name}, which does not load on the twin")
         guard_libm(ctypes, facts, spec.name)
         module.__file__ = spec.origin
         return module
 
     def create_builtin(create: Any, spec: Any) -> Any:
-        return give_way("uses ctypes") if spec.name == "_ctypes" else create(spec)
+        return fall_back_to_qemu("uses ctypes") if spec.name == "_ctypes" else create(spec)
 
     wrap(_imp, "create_dynamic", create_dynamic)
     wrap(_imp, "create_builtin", create_builtin)
@@ -52,12 +52,12 @@ def install(ctypes: Any, facts: dict[str, Any]) -> None:
 
 
 def _defer_ctypes(stdlib: str) -> None:
-    """Give way when ctypes is used. Many tools import it only for the sake of Windows."""
+    """Fall back to QEMU when ctypes is used. Many tools import it only for the sake of Windows."""
 
     def used(name: str) -> Any:
         if name.startswith("__") and name not in ("__all__", "__version__"):
             raise AttributeError(name)
-        give_way("uses ctypes")
+        fall_back_to_qemu("uses ctypes")
 
     get_code = importers.SourceFileLoader.get_code
 

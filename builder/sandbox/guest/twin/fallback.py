@@ -42,10 +42,13 @@ def exec_emulated(python: str) -> NoReturn:
     posix.execv(python, _ARGV)
 
 
-def give_way(reason: str) -> NoReturn:
-    """End the whole build, so that nothing can catch this and go on with a wrong answer."""
+def fall_back_to_qemu(reason: str, subject: str = "") -> NoReturn:
+    """End the whole build, so that nothing can catch this and go on with a wrong answer.
+
+    `subject` is what needs QEMU, if that is more than this program.
+    """
     try:
-        _symlink(f"{program():.200}\t{reason:.200}".encode(errors="replace"), REQUEST)
+        _symlink(f"{subject or program():.200}\t{reason:.200}".encode(errors="replace"), REQUEST)
     finally:
         try:
             _kill(-1, _SIGKILL)

@@ -6,7 +6,7 @@ import _io
 import posix
 import sys
 
-from .fallback import give_way
+from .fallback import fall_back_to_qemu
 from .wrapping import after_import, wrap
 
 TYPE_CHECKING = False
@@ -15,44 +15,59 @@ if TYPE_CHECKING:
 
 _ABOUT_THE_PROCESS = ("auxv", "maps", "smaps")
 _READERS = {
-    *("cat", "cmp", "cp", "dd", "file", "head", "hexdump", "install", "ldd", "md5sum", "nm"),
-    *("objdump", "od", "readelf", "sha1sum", "sha256sum", "stat", "strings", "wc", "xxd"),
+    *("base64", "cat", "cksum", "cmp", "cp", "dd", "head", "hexdump", "install", "md5sum", "nm"),
+    *("od", "sha1sum", "sha256sum", "sha512sum", "stat", "strings", "tar", "wc", "xxd"),
 }
-_SEPARATORS = str.maketrans("\"'`;|&()<>", " " * 10)
+_SEPARATORS = str.maketrans(dict.fromkeys("\"'`()<>", " ") | dict.fromkeys(";|&\n", " ; "))
 _stat = posix.stat
-_names = {"exe", "sh"}
-_originals: dict[tuple[int, ...], str] = {}
+_facts: dict[str, Any] = {}
+_places: dict[tuple[int, ...], str] = {}
+"""Where each of the host's files is mounted, by inode and device."""
 
 
-def install(replaced: list[str], emulated_root: str) -> None:
-    for path in replaced:
-        if posix.access(path, posix.F_OK):
-            _names.add(path.rpartition("/")[2])
-            _originals[_stat(path)[1:3]] = emulated_root + path
+def install(facts: dict[str, Any]) -> None:
+    _facts.update(facts)
+    for place in facts["replaced"]:
+        if posix.access(place, posix.F_OK):
+            _places[_stat(place)[1:3]] = place
+    _places[_stat(facts["own_program"])[1:3]] = facts["python"]
     wrap(_io, "open", _open_the_original)
     wrap(posix, "open", _open_the_original)
+    wrap(posix, "stat lstat", _stat_the_original)
+    wrap(posix, "readlink", _read_link)
     wrap(posix, "system posix_spawn posix_spawnp", _start_unless_it_reads_one)
     after_import("_posixsubprocess", lambda it: wrap(it, "fork_exec", _start_unless_it_reads_one))
 
 
 def _open_the_original(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
-    if arguments and (original := _original(arguments[0])):
-        arguments = (original, *arguments[1:])
+    if arguments and (place := _place(arguments[0], keywords.get("dir_fd"))):
+        arguments = (_facts["emulated_root"] + place, *arguments[1:])
     return function(*arguments, **keywords)
 
 
-def _original(path: Any) -> str | None:
-    """Return the target's file, if `path` leads to one that a host tool has replaced."""
+def _stat_the_original(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    status = function(*arguments, **keywords)
+    place = _places.get(status[1:3])
+    return _stat(_facts["emulated_root"] + place) if place else status
+
+
+def _read_link(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+    """Hide where the interpreter really is, which /proc/self/exe tells."""
+    text = function(*arguments, **keywords)
+    if _text(text) not in (_facts["own_program"], _facts["emulated_python"]):
+        return text
+    return _facts["python"] if isinstance(text, str) else _facts["python"].encode()
+
+
+def _place(path: Any, folder: int | None = None) -> str | None:
+    """Return the place of the host's file that `path` leads to, if it leads to one."""
     try:
         text = _text(path)
-        name = text.rpartition("/")[2]
-        if text.startswith("/proc/") and name in _ABOUT_THE_PROCESS:
-            give_way(f"reads {text}")
-        if name in _names or name.startswith("python"):
-            return _originals.get(_stat(path)[1:3])
+        if text.startswith("/proc/") and text.rpartition("/")[2] in _ABOUT_THE_PROCESS:
+            fall_back_to_qemu(f"reads {text}")
+        return _places.get(_stat(path, dir_fd=folder)[1:3])
     except (OSError, TypeError, ValueError):
-        pass
-    return None
+        return None
 
 
 def _start_unless_it_reads_one(start: Any, /, *arguments: Any, **keywords: Any) -> Any:
@@ -61,10 +76,12 @@ def _start_unless_it_reads_one(start: Any, /, *arguments: Any, **keywords: Any) 
     texts = (_text(word) for word in command if isinstance(word, paths))
     reader = ""
     for word in " ".join(texts).translate(_SEPARATORS).split():
-        if word.rpartition("/")[2] in _READERS:
+        if reader and (place := _place(word)):
+            fall_back_to_qemu(f"{reader} reads {word}", _facts["replaced"][place])
+        elif word.rpartition("/")[2] in _READERS:
             reader = word
-        elif reader and _original(word):
-            give_way(f"runs {reader} on {word}")
+        elif word == ";":
+            reader = ""
     return start(*arguments, **keywords)
 
 

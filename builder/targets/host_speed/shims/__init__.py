@@ -15,7 +15,7 @@ from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import EMULATED, HOST_TOOLS, SHIMS, specs_path
 from builder.targets.host_speed.shims.compared import COMPILING, case_pattern
 from builder.targets.roots import Root, Roots, same_word_size
-from builder.util.trees import make_folder, put_file, resolve_inside
+from builder.util.trees import make_folder, put_file
 
 TEMPLATES = Path(__file__).parent
 COMPILERS = ("cc1", "cc1plus", "f951", "lto1")
@@ -38,6 +38,13 @@ def write_shims(
     return places | _write_drivers(root, shims, places)
 
 
+def write_reader(folder: Path, name: str, replaced: Mapping[str, str]) -> None:
+    """Write the stand-in for a program that must not be shown the `replaced` files."""
+    table = " ".join(f"[{shlex.quote(k)}]={shlex.quote(v)}" for k, v in replaced.items())
+    values = {"emulated": f"{EMULATED}/usr/bin/{name}", "emulated_root": EMULATED}
+    _write(folder, name, "reader.sh", values, {"replaced": table})
+
+
 def with_compile_cache(
     mounts: Sequence[Mount], root: Root, scratch: Path, store: Path, inputs: str
 ) -> list[Mount]:
@@ -47,7 +54,7 @@ def with_compile_cache(
     """
     placed = {mount.destination: mount for mount in mounts}
     for name in DRIVERS:
-        driver = _driver(root, name)
+        driver = root.program(name)
         values = {"driver": EMULATED + driver, "store": _COMPILE_CACHE, "inputs": inputs}
         _write(
             scratch, name, "ccache.sh", values | {"shim": f"{SHIMS}/{name}" * (driver in placed)}
@@ -67,9 +74,14 @@ def _write_compilers(
         for_lto = _with_targets_word_size(roots, root, cross) if lto else ""
         if tool == "lto1" and not for_lto:
             continue
-        includes, ident = _native_defaults(roots, root, native, cross)
+        folders, ident = _native_defaults(roots, root, native, cross)
         values = {"cross": for_lto if tool == "lto1" else cross, "cross_for_lto": for_lto}
         values |= {"emulated": EMULATED + native, "ident": ident}
+        values["cxx_includes"] = ":".join(each for each in folders if "/c++/" in each)
+        # An empty sysroot drops the cross compiler's own folders but, unlike -nostdinc, keeps
+        # stdc-predef.h. The first -idirafter folders come exactly where the standard ones did.
+        includes = [f"-idirafter{each}" for each in folders if "/c++/" not in each]
+        includes = includes and ["-isysroot", "/nonexistent", *includes]
         code = {"includes": shlex.join(includes), "lto": case_pattern(["lto"])}
         code["check"] = _check([*groups, "compiler"], _ANY_FILE)
         _write(shims, tool, "compiler.sh", values, code)
@@ -106,7 +118,7 @@ def _write_drivers(root: Root, shims: Path, places: Mapping[str, str]) -> dict[s
     for tool in _WITH_INCLUDES:
         if not (link := make_folder(shims / "compilers") / tool).is_symlink():
             link.symlink_to(places[tool])
-    drivers = {name: _driver(root, name) for name in DRIVERS}
+    drivers = {name: root.program(name) for name in DRIVERS}
     for name, native in drivers.items():
         values = {
             "cross": f"{HOST_TOOLS}/bin/{root.platform.triplet}-{name}",
@@ -117,10 +129,6 @@ def _write_drivers(root: Root, shims: Path, places: Mapping[str, str]) -> dict[s
         check = _check([*COMPILING, "stack_protection", "lto", "driver"])
         _write(shims, name, "driver.sh", values, {"check": check})
     return drivers
-
-
-def _driver(root: Root, name: str) -> str:
-    return f"/{resolve_inside(root.path, f'/usr/bin/{name}').relative_to(root.path)}"
 
 
 def _gcc_program(root: Root, name: str) -> tuple[str, str]:
@@ -140,7 +148,7 @@ def _with_targets_word_size(roots: Roots, root: Root, program: str) -> str:
 
 
 def _native_defaults(roots: Roots, root: Root, native: str, cross: str) -> tuple[list[str], str]:
-    """Return flags that give `cross` the native include path, and its signature if that differs."""
+    """Return the native include path, and the native signature if that of `cross` differs."""
     has_includes = Path(native).name in _WITH_INCLUDES
     if not has_includes:
         native, cross = (str(Path(path).with_name("cc1")) for path in (native, cross))
@@ -150,12 +158,7 @@ def _native_defaults(roots: Roots, root: Root, native: str, cross: str) -> tuple
         text = "\n".join(check_tool(roots.engine, spec, ["sh", "-c", script]))
     idents = re.findall(r'\.ident\t(".*")', text)
     ident = idents[0] if len(set(idents)) > 1 else ""
-    if not has_includes:
-        return [], ident
-    folders = re.findall(r"^ (/\S+)$", text, re.MULTILINE)
-    # An empty sysroot drops the cross compiler's own folders but, unlike -nostdinc, keeps
-    # stdc-predef.h. The first -idirafter folders come exactly where the standard ones did.
-    return ["-isysroot", "/nonexistent", *(f"-idirafter{folder}" for folder in folders)], ident
+    return re.findall(r"^ (/\S+)$", text, re.MULTILINE) * has_includes, ident
 
 
 def _find(folder: Path, mounted_at: str, pattern: str) -> str:

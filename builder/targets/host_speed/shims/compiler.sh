@@ -17,6 +17,9 @@ for argument in "${compared[@]}"; do
   previous=$argument
 done
 [[ $cross ]] || emulate "$@"
+# No flag marks a folder as one of C++ headers, which the preprocessor's output shows.
+cxx_includes=@cxx_includes@
+export CPLUS_INCLUDE_PATH=${CPLUS_INCLUDE_PATH:+$CPLUS_INCLUDE_PATH:}$cxx_includes
 [[ $ident && $makes_assembly ]] || exec -a "$0" "$cross" "${includes[@]}" "$@"
 
 # The two compilers sign their output with different Debian versions.

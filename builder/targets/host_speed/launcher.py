@@ -1,0 +1,31 @@
+"""The program that a root has in place of its Python, and that starts the twin with one option.
+
+A script could not do this: a shell loses the first argument, and adds to the environment.
+"""
+
+from builder.machines import MACHINES
+from builder.sandbox.trial_program import static_program
+
+_ROOM_FOR_OPTION = 0x40
+# Only x86-64 hosts have twins. At the start, the stack holds argc, argv and the environment.
+_ASSEMBLY = """
+59                    pop rcx                  argc, whose place makes room for the option
+48 8d 54 cc 08        lea rdx, [rsp+rcx*8+8]   the environment
+58                    pop rax                  argv[0]
+48 8d 35 12 00 00 00  lea rsi, [rip+0x12]      the option, which follows this code
+48 8d 7e 40           lea rdi, [rsi+0x40]      the program, which follows the option
+56                    push rsi
+50                    push rax
+48 89 e6              mov rsi, rsp
+b8 3b 00 00 00        mov eax, 59              execve
+0f 05                 syscall
+0f 0b                 ud2
+"""
+
+
+def launcher(program: str, option: str) -> bytes:
+    """Return an executable that runs `program`, with `option` before its own arguments."""
+    assert len(option) < _ROOM_FOR_OPTION
+    code = b"".join(bytes.fromhex(line.partition("  ")[0]) for line in _ASSEMBLY.splitlines())
+    texts = option.ljust(_ROOM_FOR_OPTION, "\0") + program + "\0"
+    return static_program(MACHINES["x86_64"], code + texts.encode())
