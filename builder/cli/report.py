@@ -6,11 +6,12 @@ from collections.abc import Sequence
 import click
 
 from builder.errors import BuilderError, BuildFailure
-from builder.util.text import printable, without_credentials
+from builder.util.text import printable
+from builder.util.url_secrets import without_secrets
 
 
 def say(text: str, *, label: str = "", colour: str | None = None, err: bool = True) -> None:
-    body = "\n".join(printable(line) for line in without_credentials(text).split("\n"))
+    body = "\n".join(printable(line) for line in without_secrets(text).split("\n"))
     prefix = click.style(f"{printable(label)} ", fg=colour, bold=True) if label else ""
     # The streams are looked up now, because a live display replaces them.
     click.echo(prefix + body, file=sys.stderr if err else sys.stdout)
