@@ -5,7 +5,7 @@ from builder.doctor.machine import MOVE_CACHE
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
 from builder.sandbox.protocol import Engine, SandboxSpec
-from builder.sandbox.session import check_tool, run_tool
+from builder.sandbox.session import check_tool, run_as_init
 from builder.sandbox.trial_program import trial_program
 from builder.targets.configure import BUILD
 from builder.targets.roots import Root, Roots
@@ -33,7 +33,7 @@ def run_target_code(engine: Engine, platform: Platform, cache: Cache) -> str:
             make_folder(root / name)
         put_file(root, "exit", trial_program(platform), 0o755)
         spec = SandboxSpec(root, platform, (), {}, folder)
-        status, lines = run_tool(engine, spec, ["/exit"], seconds=60)
+        status, lines = run_as_init(engine, spec, ["/exit"], name="A trial program", seconds=60)
     if status:
         raise BuildFailure(
             Cause.HOST,

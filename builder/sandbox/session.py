@@ -68,7 +68,22 @@ def run_tool(
     seconds: float = 1800,
     limits: Limits | None = None,
 ) -> tuple[int, list[str]]:
-    """Run one of the root's own programs, never a package's. Gives its status and output."""
+    """Run one of the root's own programs, never a package's. Return its status and output."""
+    # QEMU passes a crash on by signalling itself, and as process 1 it would wait for ever.
+    as_child = ["sh", "-c", '"$@"; exit', "sh", *argv]
+    return run_as_init(engine, spec, as_child, name=argv[0], seconds=seconds, limits=limits)
+
+
+def run_as_init(
+    engine: Engine,
+    spec: SandboxSpec,
+    argv: Sequence[str],
+    *,
+    name: str,
+    seconds: float,
+    limits: Limits | None = None,
+) -> tuple[int, list[str]]:
+    """Run a program as process 1, which needs no shell in the root."""
     with engine.start(spec, argv, stdin=subprocess.DEVNULL, output=subprocess.PIPE) as started:
         folders = [mount.source for mount in spec.mounts if mount.writable]
         watch = limits and Watch(limits, started.top_pid, folders)
@@ -81,16 +96,14 @@ def run_tool(
             if watch:
                 watch.check(now - last_look)
             last_look = now
-    raise BuildFailure(Cause.HOST, f"{argv[0]} hung in the target's root.")
+    raise BuildFailure(Cause.HOST, f"{name} hung in the target's root.")
 
 
 def check_tool(
     engine: Engine, spec: SandboxSpec, argv: Sequence[str], limits: Limits | None = None
 ) -> list[str]:
     """`run_tool`, for a program that fails only when this machine is at fault."""
-    # QEMU passes a crash on by signalling itself, and as process 1 it would wait for ever.
-    as_child = ["sh", "-c", '"$@"; exit', "sh", *argv]
-    status, lines = run_tool(engine, spec, as_child, limits=limits)
+    status, lines = run_tool(engine, spec, argv, limits=limits)
     if status:
         raise _broken(f"{argv[0]} failed in the target's root", lines)
     return lines
@@ -104,9 +117,8 @@ class _Session:
     def __init__(
         self, started: Started, marker: str, watch: Watch, cancel: threading.Event | None
     ) -> None:
-        assert started.process.stdin and started.process.stdout
-        self._requests = started.process.stdin.fileno()
-        self._replies = started.process.stdout.fileno()
+        pipes = (started.process.stdin, started.process.stdout)
+        self._requests, self._replies = (pipe.fileno() for pipe in pipes if pipe)
         os.set_blocking(self._requests, False)
         self._marker = marker.encode()
         self._relocate = started.relocate

@@ -10,6 +10,7 @@ import os
 import resource
 import select
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -21,6 +22,7 @@ else:
 MARKER, CORES, PROCESSES, *VARIABLES = sys.argv[1:]
 ALONE = os.getpid() == 1
 """Whether every other process that we can signal is one of ours."""
+STACK = 8 << 20
 
 
 def report(status: int) -> None:
@@ -71,8 +73,14 @@ def run_script(argv: list[str]) -> NoReturn:
 
 
 def end_all_of(child: int) -> None:
+    """Kill what a command has left, and wait until it is gone."""
     try:
         os.kill(-1 if ALONE else -child, signal.SIGKILL)
+        while ALONE:  # Every orphan becomes a child of process 1.
+            os.wait()
+        for _ in range(100):  # Bounded, since nobody may ever collect an orphan.
+            time.sleep(0.01)
+            os.kill(-child, 0)
     except OSError:
         return
 
@@ -89,6 +97,13 @@ def lower_limit(kind: int, value: int) -> None:
     _, hard = resource.getrlimit(kind)
     if hard == resource.RLIM_INFINITY or value <= hard:
         resource.setrlimit(kind, (value, value))
+
+
+def fix_stack_size() -> None:
+    """Set the usual stack limit, by which the kernel also places a program's other memory."""
+    _, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if hard == resource.RLIM_INFINITY or hard >= STACK:
+        resource.setrlimit(resource.RLIMIT_STACK, (STACK, hard))
 
 
 def keep_variables(names: list[str]) -> None:
@@ -109,6 +124,7 @@ def main() -> None:
     os.dup2(1, 2)
     lower_limit(resource.RLIMIT_CORE, 0)
     lower_limit(resource.RLIMIT_NOFILE, 8192)
+    fix_stack_size()
     if ALONE:
         keep_variables(VARIABLES)
         if has_own_users():
