@@ -1,26 +1,23 @@
 import json
-import os
 import shutil
 from collections import namedtuple
 
 import pytest
 
 from builder.doctor.examination import examine
-from builder.sandbox.emulation import runs_natively
+from builder.sandbox.emulation import has_own_handlers, runs_natively
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
 from tests.support.index import Reply
-from tests.support.projects import tiny_sdist
-from tests.support.sandboxes import path_with
+from tests.support.projects import extension_sdist, tiny_sdist
+from tests.support.sandboxes import HIDING_HANDLERS, path_with
 
 PROGRAMS = ("sh", "true", "mount", "unshare", "setarch", "apt-get", "dpkg", "dpkg-deb", "bwrap")
 QEMU = ("qemu-arm-static", "qemu-arm", "qemu-aarch64-static", "qemu-aarch64")
 emulated = pytest.mark.skipif(
     runs_natively(load_target(DEFAULT_TARGET).platform), reason="this machine needs no QEMU"
 )
-own_handler = pytest.mark.skipif(
-    os.path.exists("/proc/sys/fs/binfmt_misc/qemu-arm"), reason="the host has a handler"
-)
+own_handler = pytest.mark.skipif(not has_own_handlers(), reason="this needs Linux 6.7")
 
 
 @pytest.fixture
@@ -36,8 +33,8 @@ def machine(tmp_path):
 
 @pytest.fixture
 def doctor(cli, machine):
-    def doctor(*flags, env=None):
-        ran = cli("doctor", "--json", *flags, env=env or machine())
+    def doctor(*flags, env=None, prefix=()):
+        ran = cli("doctor", "--json", *flags, env=env or machine(), prefix=prefix)
         report = json.loads(ran.stdout)
         assert ran.status == (0 if report["can_build"] else 3)
         return report["can_build"], {each["check"]: each for each in report["checks"]}
@@ -97,8 +94,17 @@ def test_refused_user_namespaces_are_reported(doctor, machine):
 
 @emulated
 @own_handler
+def test_a_sandbox_can_have_a_handler_of_its_own(doctor, cli, publish):
+    _, checks = doctor("--offline", prefix=HIDING_HANDLERS)
+    assert checks["binfmt"]["message"].startswith("a handler inside each sandbox")
+    publish("unregistered", make=extension_sdist)
+    assert cli.run("unregistered", "--emulate-all", prefix=HIDING_HANDLERS).status == 0
+
+
+@emulated
+@own_handler
 def test_a_missing_mount_program_is_named(doctor, machine):
-    _, checks = doctor("--offline", env=machine(without=["mount"]))
+    _, checks = doctor("--offline", env=machine(without=["mount"]), prefix=HIDING_HANDLERS)
     assert checks["engine bwrap"]["hint"] == "Run `sudo apt install mount`."
 
 
@@ -109,7 +115,9 @@ def test_a_missing_mount_program_is_named(doctor, machine):
 )
 def test_a_missing_or_unfit_qemu_is_found(doctor, machine, tmp_path, stand_ins, check):
     env = machine(without=QEMU, **stand_ins)
-    _, checks = doctor("--offline", "--cache-dir", tmp_path / "empty", env=env)
+    _, checks = doctor(
+        "--offline", "--cache-dir", tmp_path / "empty", env=env, prefix=HIDING_HANDLERS
+    )
     assert checks[check]["status"] == "failed"
     assert "qemu-user-static" in checks[check]["hint"]
 

@@ -1,6 +1,6 @@
 """Which checks are made, in what order, and which misses keep builds from working."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 
@@ -13,11 +13,12 @@ from builder.errors import BuildFailure
 from builder.events import ignore
 from builder.index.fetcher import Fetcher
 from builder.pipeline.context import open_context
-from builder.sandbox.engines import AUTOMATIC, ENGINES
+from builder.sandbox.engines import AUTOMATIC, open_engine
 from builder.sandbox.protocol import Engine
 from builder.sandbox.trial_program import has_trial_program
 from builder.settings import Settings
 from builder.targets import host_programs
+from builder.targets.debian import tools
 from builder.targets.debian.locks import stored_lock
 from builder.targets.definition import Target, load_target
 
@@ -42,7 +43,7 @@ def examine(settings: Settings) -> Iterator[Finding]:
         yield attempt("cache", partial(machine.file_system, cache))
         yield _space(cache)
         if settings.engine != "none":
-            yield from _programs(settings, cache)
+            yield from _programs(settings, targets, cache)
         if settings.offline:
             yield Finding("index", "skipped", "--offline is on")
         else:
@@ -51,15 +52,14 @@ def examine(settings: Settings) -> Iterator[Finding]:
             yield from _target(settings, target, cache)
 
 
-def _programs(settings: Settings, cache: Cache) -> Iterator[Finding]:
+def _programs(settings: Settings, targets: Sequence[Target], cache: Cache) -> Iterator[Finding]:
     try:
         with Fetcher(settings, cache) as fetcher:
-            host_programs.provide(cache, fetcher, settings)
+            host_programs.provide(cache, fetcher, settings, [each.platform for each in targets])
     except BuildFailure as failure:
         yield Finding("host programs", "failed", failure.message, failure.hint)
-    packages = {"apt-get": "apt", "dpkg-deb": "dpkg"}
-    for name, package in packages.items():
-        yield attempt(name, partial(machine.program, name, package))
+    for name in tools.PACKAGES:
+        yield attempt(name, partial(machine.program, name))
 
 
 def _space(cache: Cache) -> Finding:
@@ -83,7 +83,7 @@ def _target(settings: Settings, target: Target, cache: Cache) -> Iterator[Findin
     unprepared = f"needs a prepared target: `builder targets prepare {target.name}`"
     if engine and has_trial_program(platform):
         yield attempt(label("target code"), partial(guest.run_target_code, engine, platform, cache))
-    if engine and engine.emulated and platform.architecture == "armhf":
+    if engine and engine.emulated and platform.hardware.bits == 32:
         if prepared:
             trial = partial(_list_folders, settings.replace(engine=engine.name), target)
             yield attempt(label("folders"), trial, miss="warning")
@@ -104,7 +104,7 @@ def _engines(settings: Settings, target: Target) -> tuple[Engine | None, list[Fi
     working: list[Engine] = []
 
     def trial(name: str) -> str:
-        working.append(ENGINES[name](target.platform))
+        working.append(open_engine(name, target.platform, settings.cache_dir))
         return "works" if len(working) > 1 else "works, and builds will use it"
 
     names = [settings.engine] if settings.engine else AUTOMATIC

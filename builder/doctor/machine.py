@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from builder.cache.folder import require_writable
 from builder.cache.store import Cache
 from builder.errors import MAKE_ROOM, BuildFailure, Cause
 from builder.platforms import Platform
@@ -15,6 +16,7 @@ from builder.sandbox.emulation import (
     has_own_handlers,
     missing_program,
 )
+from builder.targets.debian import tools
 from builder.util.text import format_size, printable_lines
 
 MOVE_CACHE = "name another with `export BUILDER_CACHE_DIR=FOLDER`"
@@ -29,12 +31,10 @@ def kernel() -> str:
     return f"Linux {release}; before 6.7, emulation needs a binfmt handler on the host"
 
 
-def program(name: str, package: str) -> str:
-    if not shutil.which(name):
-        raise missing_program(name, package)
-    works, lines = _run([name, "--version"])
+def program(name: str) -> str:
+    works, lines = _run([tools.find(name), "--version"])
     if not works:
-        hint = f"Run `sudo apt install --reinstall {package}`."
+        hint = f"Run `sudo apt install --reinstall {tools.PACKAGES[name]}`."
         raise BuildFailure(Cause.HOST, f"{name} does not run.", hint=hint, lines=lines)
     return lines[0] if lines else name
 
@@ -56,6 +56,7 @@ def binfmt(platform: Platform) -> str:
 
 def file_system(cache: Cache) -> str:
     """A root has links, programs, and names that differ only in case."""
+    require_writable(cache.folder)
     with cache.scratch("doctor") as folder:
         try:
             (script := folder / "name").write_text("#!/bin/sh\n")

@@ -44,6 +44,4 @@ def _answers(listings: Listings, location: Location) -> str:
         raise BuildFailure(
             Cause.INDEX_UNAVAILABLE, f"{name} is unavailable.", hint=hint, lines=[problem]
         )
-    if problem and not location.index:
-        raise BuildFailure(Cause.NOT_FOUND, f"{name} does not exist.", hint="Mend --find-links.")
     return f"{name} answers"

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
+from builder.sandbox import programs
 from builder.sandbox.emulation import (
     emulator_for,
     explain_namespaces,
@@ -32,8 +33,9 @@ class Bubblewrap:
 
     def __init__(self, platform: Platform) -> None:
         """Raises BuildFailure, with the way out, unless a trial sandbox starts."""
-        if not shutil.which("bwrap"):
+        if not (program := programs.which("bwrap")):
             raise missing_program("bwrap", "bubblewrap")
+        self._program = program
         self._emulator = emulator_for(platform)
         self.emulated = self._emulator is not None
         self._prefix = self._emulator.registration() if self._emulator else []
@@ -41,7 +43,7 @@ class Bubblewrap:
             if not shutil.which("unshare"):
                 raise missing_program("unshare", "util-linux")
             self._prefix[:0] = ["unshare", "--user", "--map-root-user", "--mount"]
-        trial = [*self._prefix, "bwrap", *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc"]
+        trial = [*self._prefix, program, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc"]
         try:
             result = subprocess.run([*trial, "true"], capture_output=True, timeout=60)
         except subprocess.TimeoutExpired:
@@ -66,7 +68,7 @@ class Bubblewrap:
         # A session of its own keeps the guest away from the user's terminal.
         session = ["setsid", "--ctty"] if terminal else []
         with subprocess.Popen(
-            [*session, *self._prefix, "bwrap", *_arguments(spec), "--", *argv],
+            [*session, *self._prefix, self._program, *_arguments(spec), "--", *argv],
             stdin=stdin,
             stdout=output,
             stderr=subprocess.STDOUT,

@@ -6,28 +6,31 @@ that holds anything is mounted there, read-only.
 
 import csv
 import io
+import json
 import os
 import resource
+import select
 import shutil
 import subprocess
-import tempfile
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
+from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
-from builder.sandbox import processes
-from builder.sandbox.emulation import emulator_for, missing_program, qemu_environment
-from builder.sandbox.protocol import Mount, SandboxSpec, Started
-from builder.sandbox.session import run_tool
+from builder.sandbox import processes, seccomp
+from builder.sandbox.emulation import Emulator, missing_program, qemu_environment
+from builder.sandbox.guest_view import GUEST_SOURCES
+from builder.sandbox.protocol import GUEST_CODE, Mount, SandboxSpec, Started
 from builder.util.text import printable_lines
-from builder.util.trees import make_folder
+from builder.util.trees import make_folder, put_file
 
 _ISOLATION = (
-    *("--read-only", "--cap-drop=all", "--ipc=private", "--workdir=/"),
+    *("--cap-drop=all", "--ipc=private", "--cgroupns=private", "--workdir=/"),
     *("--security-opt=no-new-privileges", "--security-opt=label=disable"),
     # The engine would keep a copy of all output, and fetch an image that it lacks.
     *("--rm", "--log-driver=none", "--pull=never"),
@@ -39,21 +42,33 @@ _HOST_PROGRAMS = ("usr", "bin", "sbin", "lib", "lib64")
 _PATIENCE = 60
 
 
+@dataclass(frozen=True)
+class Launch:
+    """The part of one container's command that is the same for both engines."""
+
+    skeleton: Path
+    options: Sequence[str]
+    variables: Mapping[str, str]
+
+
 class ContainerEngine(ABC):
     name: str
     package: str
     """The Debian package that has the program."""
     isolated = True
+    _emulator: Emulator | None
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self) -> None:
         if not shutil.which(self.name):
             raise missing_program(self.name, self.package)
-        self._emulator = emulator_for(platform)
-        self.emulated = self._emulator is not None
+
+    @property
+    def emulated(self) -> bool:
+        return self._emulator is not None
 
     @abstractmethod
-    def _run_command(self, spec: SandboxSpec, skeleton: Path, options: list[str]) -> list[str]:
-        """The command, with `options`, up to the guest's own arguments."""
+    def _run_command(self, spec: SandboxSpec, launch: Launch) -> list[str]:
+        """Return the command, up to the guest's own arguments."""
 
     def _own_mounts(self, spec: SandboxSpec, folder: Path) -> list[Mount]:
         return []
@@ -75,10 +90,12 @@ class ContainerEngine(ABC):
         folder = make_folder(spec.scratch.resolve() / mark)
         mounts = _lay_out(spec.root, folder)
         mounts += [*self._own_mounts(spec, folder), *spec.mounts]
-        options = [f"--name={mark}", *_options(spec, mounts, mark), *["--tty"] * terminal]
+        options = [f"--name={mark}", *_options(spec, mounts, folder), *["--tty"] * terminal]
+        variables = {**spec.environment, **qemu_environment(spec.platform), processes.MARK: mark}
+        launch = Launch(folder / "skeleton", options, dict(sorted(variables.items())))
         session = ["setsid", "--ctty"] if terminal else []
         with subprocess.Popen(
-            [*session, *self._run_command(spec, folder / "skeleton", options), *argv],
+            [*session, *self._run_command(spec, launch), *argv],
             stdin=stdin,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -118,19 +135,50 @@ class ContainerEngine(ABC):
             raise BuildFailure(Cause.HOST, message, hint="Try another --engine.") from None
         return result.returncode, printable_lines(result.stdout)
 
-    def _trial(self, platform: Platform) -> list[str] | None:
-        """What the engine says if it cannot run the host's own `true` as it would a build."""
-        with tempfile.TemporaryDirectory(prefix="builder-") as name:
-            root, mounts = make_folder(Path(name, "root")), []
-            for host in (Path("/", top) for top in _HOST_PROGRAMS):
-                if host.is_symlink():
-                    (root / host.name).symlink_to(host.readlink())
-                elif host.is_dir():
-                    make_folder(root / host.name)
-                    mounts.append(Mount(host, str(host)))
-            spec = SandboxSpec(root, platform, mounts, {"PATH": os.defpath}, Path(name))
-            status, lines = run_tool(self, spec, ["true"], seconds=_PATIENCE)
-        return lines[-5:] if status else None
+    def _trial(self, platform: Platform, cache_dir: Path) -> Sequence[str] | None:
+        """Run the host's own shell as a build would be run. Return the engine's complaint."""
+        with Cache(cache_dir) as cache, cache.scratch("trial") as folder:
+            spec = _trial_spec(platform, folder)
+            argv = ["sh", "-c", "echo started; read -r line; exit 0"]
+            with self.start(spec, argv, stdin=subprocess.PIPE, output=subprocess.PIPE) as started:
+                output = _read_until(started.process, b"started\n")
+                is_running = output.endswith(b"started\n")
+                is_in_sight = started.top_pid() is not None
+                with suppress(subprocess.TimeoutExpired):
+                    started.process.communicate(timeout=_PATIENCE if is_running else 1)
+        if is_running and not is_in_sight:
+            raise BuildFailure(
+                Cause.HOST,
+                f"{self.name}'s containers run out of builder's sight, so no limit would hold.",
+                hint="Use an engine that is not in a VM. If builder is in a container itself, "
+                "start that with `--pid=host`.",
+            )
+        return None if started.process.returncode == 0 else printable_lines(output)[-5:]
+
+
+def _trial_spec(platform: Platform, folder: Path) -> SandboxSpec:
+    root = make_folder(folder / "root")
+    make_folder(root / GUEST_CODE[1:])
+    mounts = [Mount(GUEST_SOURCES, GUEST_CODE)]
+    for host in (Path("/", top) for top in _HOST_PROGRAMS):
+        if host.is_symlink():
+            (root / host.name).symlink_to(host.readlink())
+        elif host.is_dir():
+            make_folder(root / host.name)
+            mounts.append(Mount(host, str(host)))
+    return SandboxSpec(root, platform, mounts, {"PATH": os.defpath}, folder)
+
+
+def _read_until(client: "subprocess.Popen[bytes]", end: bytes) -> bytes:
+    """Read a client's output until it ends so, is closed, or stalls."""
+    output = b""
+    while client.stdout and not output.endswith(end):
+        ready = select.poll()
+        ready.register(client.stdout, select.POLLIN)
+        if not (ready.poll(_PATIENCE * 1000) and (chunk := os.read(client.stdout.fileno(), 4096))):
+            break
+        output += chunk
+    return output
 
 
 class _Supervisor:
@@ -164,12 +212,12 @@ def _lay_out(root: Path, folder: Path) -> list[Mount]:
     return mounts + [file for file in files if file.source.is_file()]
 
 
-def _options(spec: SandboxSpec, mounts: Sequence[Mount], mark: str) -> list[str]:
+def _options(spec: SandboxSpec, mounts: Sequence[Mount], folder: Path) -> list[str]:
     options = [*_ISOLATION, "--interactive", f"--hostname={spec.platform.hostname}"]
     options.append("--network=host" if spec.network else "--network=none")
     options += _resource_limits()
-    variables = {**spec.environment, **qemu_environment(spec.platform), processes.MARK: mark}
-    options += (f"--env={name}={value}" for name, value in sorted(variables.items()))
+    profile = put_file(folder, "seccomp.json", json.dumps(seccomp.profile()))
+    options.append(f"--security-opt=seccomp={profile}")
     latest = {mount.destination: mount for mount in mounts}
     return options + [f"--mount={_mount_fields(mount)}" for mount in latest.values()]
 

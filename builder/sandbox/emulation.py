@@ -15,12 +15,13 @@ import msgspec
 from builder.errors import BuildFailure, Cause
 from builder.machines import MACHINES, host_machine
 from builder.platforms import Platform
+from builder.sandbox import programs
 from builder.sandbox.trial_program import trial_program
 
 BINFMT = Path("/proc/sys/fs/binfmt_misc")
 SYSCTL = Path("/proc/sys")
 INSTALL_HANDLER = (
-    "Run `sudo apt install qemu-user-static binfmt-support`. "
+    "Run `sudo apt install qemu-user-static binfmt-support && sudo update-binfmts --enable`. "
     "From Ubuntu 26.04 on, install qemu-user-binfmt instead."
 )
 _INSTALL_QEMU = (
@@ -91,7 +92,7 @@ def emulator_for(platform: Platform) -> Emulator | None:
     name = machine.family
     if registered := _registered_interpreter(f"qemu-{name}"):
         return Emulator(registered, None)
-    if not has_own_handlers() and not (BINFMT / "status").exists() and _kernel_runs(platform):
+    if not has_own_handlers() and not (BINFMT / "status").exists() and kernel_runs(platform):
         return Emulator(None, None)  # As in a container, whose host has registered one.
     if not (qemu := static_qemu(name)):
         raise BuildFailure(Cause.HOST, f"qemu-{name}-static is not installed.", hint=_INSTALL_QEMU)
@@ -105,7 +106,7 @@ def emulator_for(platform: Platform) -> Emulator | None:
 def static_qemu(name: str, path: str | None = None) -> str | None:
     """Find QEMU for a machine. One that names a loader would not find it in the target's root."""
     for program in (f"qemu-{name}-static", f"qemu-{name}"):
-        if found := shutil.which(program, path=path):
+        if found := shutil.which(program, path=path or programs.search_path()):
             with open(found, "rb") as file:
                 if b"/ld-linux" not in file.read(4096):
                     return found
@@ -163,7 +164,8 @@ def _registered_interpreter(handler: str) -> Path | None:
     return None
 
 
-def _kernel_runs(platform: Platform) -> bool:
+def kernel_runs(platform: Platform) -> bool:
+    """Say whether a program for the platform starts here, with no handler of ours."""
     with suppress(OSError), open(os.memfd_create("trial"), "wb", buffering=0) as file:
         file.write(trial_program(platform))
         path = f"/proc/self/fd/{file.fileno()}"

@@ -1,6 +1,6 @@
 """The choice of an engine."""
 
-from collections.abc import Callable
+from pathlib import Path
 
 from builder.errors import BuildFailure
 from builder.events import Emit, Noted, ignore
@@ -12,16 +12,22 @@ from builder.sandbox.podman import Podman
 from builder.sandbox.protocol import Engine
 from builder.settings import Settings
 
-ENGINES: dict[str, Callable[[Platform], Engine]] = {
-    "bwrap": Bubblewrap,
-    "podman": Podman,
-    "docker": Docker,
-    "none": InPlace,
-}
-"""Each raises BuildFailure, with the way out, if it cannot work here."""
-
 AUTOMATIC = ("bwrap", "podman", "docker")
 """In order of preference. `none` has no isolation, and so must be asked for."""
+
+
+def open_engine(name: str, platform: Platform, cache_dir: Path) -> Engine:
+    """Return this engine. Raise BuildFailure, with the way out, if it cannot work here."""
+    match name:
+        case "bwrap":
+            return Bubblewrap(platform)
+        case "podman":
+            return Podman(platform, cache_dir)
+        case "docker":
+            return Docker(platform, cache_dir)
+        case "none":
+            return InPlace(platform)
+    raise ValueError(f"no engine is called {name!r}")
 
 
 def choose_engine(settings: Settings, platform: Platform, emit: Emit = ignore) -> Engine:
@@ -29,7 +35,7 @@ def choose_engine(settings: Settings, platform: Platform, emit: Emit = ignore) -
     failures: list[BuildFailure] = []
     for name in [settings.engine] if settings.engine else AUTOMATIC:
         try:
-            engine = ENGINES[name](platform)
+            engine = open_engine(name, platform, settings.cache_dir)
         except BuildFailure as failure:
             failures.append(failure)
             continue

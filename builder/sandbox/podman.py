@@ -8,8 +8,8 @@ from pathlib import Path
 
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
-from builder.sandbox.container import ContainerEngine, comma_separated
-from builder.sandbox.emulation import explain_namespaces
+from builder.sandbox.container import ContainerEngine, Launch, comma_separated
+from builder.sandbox.emulation import emulator_for, explain_namespaces
 from builder.sandbox.protocol import USER_ID, SandboxSpec
 from builder.util.trees import make_folder, put_file
 
@@ -36,21 +36,22 @@ class Podman(ContainerEngine):
     name = "podman"
     package = "podman uidmap runc"
 
-    def __init__(self, platform: Platform) -> None:
-        """Raises BuildFailure, with the way out, unless a trial container runs."""
-        super().__init__(platform)
+    def __init__(self, platform: Platform, cache_dir: Path) -> None:
+        """Raise BuildFailure, with the way out, unless a trial container runs."""
+        super().__init__()
+        self._emulator = emulator_for(platform)
         # A host's mounts.conf, such as Fedora's, would add its secrets to every container.
         self._flags = ["--log-level=error", f"--default-mounts-file={os.devnull}"]
-        complaint = self._trial(platform)
+        complaint = self._trial(platform, cache_dir)
         if complaint is not None and shutil.which("runc"):
             # crun refuses hybrid cgroups, and systemd's manager needs a login session.
             self._flags += ["--runtime=runc", "--cgroup-manager=cgroupfs"]
-            complaint = self._trial(platform)
+            complaint = self._trial(platform, cache_dir)
         if complaint is not None:
             raise _explain(complaint)
 
-    def _run_command(self, spec: SandboxSpec, skeleton: Path, options: list[str]) -> list[str]:
-        hooks = make_folder(skeleton.with_name("hooks"))
+    def _run_command(self, spec: SandboxSpec, launch: Launch) -> list[str]:
+        hooks = make_folder(launch.skeleton.with_name("hooks"))
         if self._emulator and self._emulator.rule:
             put_file(hooks, "binfmt.json", _registration_hook(self._emulator.rule))
         # The guest is the user who runs us, who is 0 in a rootless Podman too. The runtime needs
@@ -60,8 +61,9 @@ class Podman(ContainerEngine):
         ids = [f"--{kind}map={each}" for kind in ("uid", "gid") for each in ranges]
         return [
             *(self.name, *self._flags, f"--hooks-dir={comma_separated([str(hooks)])}"),
-            *("run", *options, *_NO_EXTRAS, *_no_process_limit()),
-            *(*ids, f"--user={USER_ID}:{USER_ID}", "--rootfs", str(skeleton)),
+            *("run", "--read-only", *launch.options, *_NO_EXTRAS, *_no_process_limit()),
+            *(f"--env={name}={value}" for name, value in launch.variables.items()),
+            *(*ids, f"--user={USER_ID}:{USER_ID}", "--rootfs", str(launch.skeleton)),
         ]
 
 
@@ -80,11 +82,11 @@ def _registration_hook(rule: str) -> str:
 
 
 def _explain(lines: Sequence[str]) -> BuildFailure:
-    if failure := explain_namespaces(lines):
-        return failure
     text = "\n".join(lines)
     if "newuidmap" in text and not shutil.which("newuidmap"):
         hint = "Run `sudo apt install uidmap`."
+    elif failure := explain_namespaces(lines):
+        return failure
     elif os.geteuid() and any(word in text for word in ("subuid", "uid_map", "mapping", "UIDs")):
         ranges = "--add-subuids 200000-265535 --add-subgids 200000-265535"
         hint = f"Run `sudo usermod {ranges} $USER`, then `podman system migrate`."

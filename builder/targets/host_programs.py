@@ -1,9 +1,10 @@
-"""apt, dpkg-deb, bubblewrap and QEMU for a host that lacks them, from Debian's packages."""
+"""apt, dpkg-deb, Debian's keyring, bubblewrap and QEMU, for a host that lacks them."""
 
 import os
 import re
 import shutil
 import subprocess
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
@@ -12,25 +13,33 @@ import msgspec
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure
 from builder.index.fetcher import Fetcher
+from builder.machines import MACHINES
+from builder.platforms import Platform
 from builder.records.model import DebianPackage
-from builder.sandbox.emulation import host_architecture, static_qemu
+from builder.sandbox import programs
+from builder.sandbox.emulation import (
+    host_architecture,
+    runs_natively,
+    static_qemu,
+)
 from builder.settings import Settings
 from builder.targets.configure import merge_usr
 from builder.targets.debian import signed_index
 from builder.targets.debian.debs import Debs, extract_members
 from builder.targets.debian.mirrors import default_mirror
+from builder.targets.debian.tools import APT_HELPER
 from builder.targets.definition import DEBIAN_KEYRING
 from builder.util.text import without_credentials
-from builder.util.trees import link_tree, put_file
+from builder.util.trees import link_tree, put_file, resolve_inside
 
 KIND = "host-programs"
-APT_HELPER = "/usr/lib/apt/apt-helper"
-_MACHINES = ("arm", "aarch64")
+_EMULATED = {row.family for row in MACHINES.values() if row.exit_instructions}
 _OLD_BWRAP = re.compile(rb"bubblewrap 0\.[0-7]\.")
 _PACKAGES = (
-    *("apt", "gpgv", signed_index.KEYRING_PACKAGE, "dpkg", "bubblewrap", "qemu-user-static"),
+    *("apt", "gpgv", signed_index.KEYRING_PACKAGE, "dpkg", "bubblewrap"),
     *("coreutils", "dash", "grep", "sed", "tar"),  # For apt-key, which is a shell script.
 )
+_QEMU = "qemu-user-static"
 _IN_DEBIAN = ("/usr/bin/apt-get", APT_HELPER, "/usr/bin/dpkg-deb")
 
 _BWRAP = """#!/bin/sh
@@ -52,36 +61,42 @@ exec "$top/programs/bwrap/bwrap" --die-with-parent "$@"
 """
 
 
-def provide(cache: Cache, fetcher: Fetcher, settings: Settings) -> None:
-    """Put the programs that this host lacks on PATH. Those of its own that will do stay in use."""
-    own = [each for each in os.get_exec_path() if f"/{KIND}/" not in each]
-    if settings.engine == "none" or not (lacking := _lacking(os.pathsep.join(own), settings)):
+def provide(
+    cache: Cache, fetcher: Fetcher, settings: Settings, platforms: Sequence[Platform]
+) -> None:
+    """Fetch what this host lacks to build for `platforms`. What it has stays in use."""
+    if settings.engine == "none" or not (lacking := _lacking(settings, platforms)):
         return
     try:
-        packages = _lock(cache, fetcher, settings)
+        # QEMU is larger than all the others together.
+        names = (*_PACKAGES, _QEMU) if "qemu" in lacking else _PACKAGES
+        packages = _lock(cache, fetcher, settings, names)
         debs = Debs(cache, fetcher, settings)
-        key = digest([each.sha256 for each in packages], _BWRAP, _WITH_DEBIANS_USR)
+        hashes = [each.sha256 for each in packages]
+        key = digest(hashes, sorted(_EMULATED), _BWRAP, _WITH_DEBIANS_USR, DEBIAN_KEYRING)
         tree = cache.tree(KIND, key, partial(_assemble, packages, debs, cache))
     except BuildFailure:
-        if "apt" in lacking and not settings.offline:
+        if {"apt", "keyring"} & set(lacking) and not settings.offline:
             raise
         return  # Whatever needs a program then says how to install it.
-    folders = [str(tree / "programs" / name) for name in lacking]
-    os.environ["PATH"] = os.pathsep.join([*folders, *own])
+    programs.fetched.update({name: tree / "programs" / name for name in lacking})
 
 
-def is_provided(program: str) -> bool:
-    """Say whether `program` is ours, and so sees Debian's /usr."""
-    return f"/{KIND}/" in (shutil.which(program) or "")
+def keyring(path: str) -> str:
+    """Return a source's keyring, or our copy of Debian's where the host has none."""
+    folder = programs.fetched.get("keyring")
+    return str(folder / Path(path).name) if folder and path == DEBIAN_KEYRING else path
 
 
-def _lacking(path: str, settings: Settings) -> list[str]:
-    find = partial(shutil.which, path=path)
+def _lacking(settings: Settings, platforms: Sequence[Platform]) -> list[str]:
+    path = os.pathsep.join(os.get_exec_path())
     is_there = {
-        "apt": find("apt-get") and find("dpkg-deb") and os.path.isfile(DEBIAN_KEYRING),
-        "bwrap": settings.engine not in (None, "bwrap") or _is_new_enough(find("bwrap")),
-        "qemu": host_architecture().startswith("arm")
-        or all(static_qemu(machine, path) for machine in _MACHINES),
+        "apt": shutil.which("apt-get") and shutil.which("dpkg-deb"),
+        "keyring": os.path.isfile(DEBIAN_KEYRING),
+        "bwrap": settings.engine not in (None, "bwrap") or _is_new_enough(shutil.which("bwrap")),
+        # Docker can only use the host's handlers.
+        "qemu": settings.engine == "docker"
+        or all(runs_natively(it) or static_qemu(it.hardware.family, path) for it in platforms),
     }
     return [name for name, there in is_there.items() if not there]
 
@@ -92,12 +107,14 @@ def _is_new_enough(bwrap: str | None) -> bool:
     return not _OLD_BWRAP.match(subprocess.run([bwrap, "--version"], capture_output=True).stdout)
 
 
-def _lock(cache: Cache, fetcher: Fetcher, settings: Settings) -> tuple[DebianPackage, ...]:
+def _lock(
+    cache: Cache, fetcher: Fetcher, settings: Settings, names: Sequence[str]
+) -> tuple[DebianPackage, ...]:
     """Return the packages, which stay the same for as long as the cache keeps this note."""
-    key = digest(host_architecture(), signed_index.SUITE, _PACKAGES)
+    key = digest(host_architecture(), signed_index.SUITE, names)
     if not (packages := cache.load(KIND, key, tuple[DebianPackage, ...])):
         mirror = (settings.debian_mirror or default_mirror()).rstrip("/")
-        found = signed_index.lock(fetcher, mirror, host_architecture(), _PACKAGES)
+        found = signed_index.lock(fetcher, mirror, host_architecture(), names)
         packages = tuple(msgspec.structs.replace(p, url=without_credentials(p.url)) for p in found)
         cache.save(KIND, key, packages)
     return packages
@@ -111,9 +128,11 @@ def _assemble(packages: tuple[DebianPackage, ...], debs: Debs, cache: Cache, fol
             link_tree(files, folder)
     usr = folder / "usr"
     for qemu in list(usr.glob("bin/qemu-*")):
-        if qemu.name.split("-")[1] in _MACHINES:
+        if qemu.name.split("-")[1] in _EMULATED:
             put_file(folder, f"programs/qemu/{qemu.name}", qemu.read_bytes(), 0o755)
         qemu.unlink()
+    keys = resolve_inside(folder, DEBIAN_KEYRING).read_bytes()
+    put_file(folder, f"programs/keyring/{Path(DEBIAN_KEYRING).name}", keys)
     loader = next(usr.glob("lib/*/ld-linux*.so.*")).relative_to(usr)
     script = _BWRAP.replace("@loader@", str(loader)).replace("@libraries@", str(loader.parent))
     put_file(folder, "programs/bwrap/bwrap", script, 0o755)

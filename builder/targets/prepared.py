@@ -47,7 +47,7 @@ class Preparer:
     """Makes one target's roots, from its lock or from a record's."""
 
     def __init__(self, cache: Cache, fetcher: Fetcher, settings: Settings, target: Target) -> None:
-        host_programs.provide(cache, fetcher, settings)
+        host_programs.provide(cache, fetcher, settings, [target.platform])
         self.debs = Debs(cache, fetcher, settings)
         self.locks = Locks(cache, settings, target)
         self.indexes = SuiteIndexes(cache, settings, target)

@@ -1,15 +1,13 @@
-import os
-import shutil
 from functools import partial
 
 import pytest
 
 from builder.events import ignore
 from builder.pipeline.context import open_context
-from builder.sandbox.engines import ENGINES
+from builder.sandbox.engines import AUTOMATIC, open_engine
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
-from tests.support.sandboxes import HOST_TARGET, TESTED_ENGINES, open_box
+from tests.support.sandboxes import HOST_TARGET, open_box, require_engine
 
 
 @pytest.fixture(scope="session")
@@ -25,12 +23,15 @@ def root(warm_cache, target):
         yield ctx.preparer.build_root([], ignore).root
 
 
-@pytest.fixture(scope="session", params=TESTED_ENGINES)
-def engine(request, target):
-    name = request.param
-    if not (shutil.which(name) or os.environ.get("CI")):
-        pytest.skip(f"{name} is not installed")
-    return ENGINES[name](target.platform)
+@pytest.fixture(scope="session", params=AUTOMATIC)
+def engine(request, target, warm_cache):
+    require_engine(request.param)
+    return open_engine(request.param, target.platform, warm_cache)
+
+
+@pytest.fixture
+def docker():
+    require_engine("docker")
 
 
 @pytest.fixture

@@ -11,10 +11,9 @@ import pytest
 
 from builder.errors import BuildFailure, Cancelled, Cause
 from builder.sandbox.guest_view import ENVIRONMENT
-from builder.sandbox.session import check_tool, run_tool
-from tests.support.projects import extension_sdist
+from builder.sandbox.session import run_tool
 from tests.support.sandboxes import (
-    TESTED_ENGINES,
+    containers_using,
     eventually,
     is_running,
     open_box,
@@ -82,13 +81,16 @@ def test_the_machine_is_the_targets(box):
     assert box.sh("grep -c ARMv7 /proc/cpuinfo; getconf _NPROCESSORS_ONLN") == ["4", "4"]
 
 
-def test_the_user_is_fixed_and_has_no_privilege(box, engine):
+def test_the_user_is_fixed_and_has_no_privilege(box):
     assert box.sh("id -un; umask") == ["builder", "0022"]
-    if engine.name != "docker":
-        assert box.sh("id -u; id -g; stat -c %u:%g /build") == ["1000", "1000", "1000:1000"]
+    assert box.sh("id -u; id -g; stat -c %u:%g /build /usr") == ["1000"] * 2 + ["1000:1000"] * 2
     status = dict(line.split() for line in box.sh("grep -E '^(Cap|NoNew)' /proc/self/status"))
     assert status.pop("NoNewPrivs:") == "1"
     assert {int(mask, 16) for mask in status.values()} == {0}
+
+
+def test_no_control_group_gives_the_engine_away(box):
+    assert {line.rpartition(":")[2] for line in box.sh("cat /proc/self/cgroup")} == {"/"}
 
 
 def test_python_lists_folders_in_order(box):
@@ -127,7 +129,9 @@ def test_output_comes_without_escape_codes_and_in_bounded_lines(box):
 
 def test_no_process_outlives_its_command(box):
     stray = unique_sleep()
-    box.sh(f"setsid {stray} & sleep 0.3")
+    # A process with this much memory takes a while to die.
+    box.sh(f"setsid {stray} & dd if=/dev/zero bs=300M count=1 | sleep 600 & sleep 0.5")
+    assert len(box.sh("printf '%s\\n' /proc/[0-9]*")) == 2
     assert not is_running(stray)
 
 
@@ -159,12 +163,14 @@ def test_another_thread_can_cancel(new_box):
     assert not is_running(sleep)
 
 
-def test_a_sandbox_can_be_cancelled_while_it_starts(new_box, tmp_path):
+def test_a_sandbox_can_be_cancelled_while_it_starts(engine, new_box, tmp_path):
     (cancel := threading.Event()).set()
     with pytest.raises(Cancelled), new_box(cancel=cancel) as box:
         box.sh("true")
     traces = ["sh", "-c", "cat /proc/[0-9]*/mountinfo /proc/[0-9]*/cmdline"]
     eventually(lambda: bytes(tmp_path) not in subprocess.run(traces, capture_output=True).stdout)
+    if engine.name != "bwrap":
+        eventually(lambda: not containers_using(engine.name, tmp_path))
 
 
 @pytest.mark.parametrize(
@@ -203,10 +209,12 @@ def test_a_tool_gives_its_status_and_output(engine, root, tmp_path):
     assert (status, lines[-1]) == (4, "said")  # The engine's own warnings may come first.
 
 
-def test_a_tool_that_crashes_has_failed(engine, root, tmp_path):
+@pytest.mark.parametrize(
+    "argv", [["sh", "-c", "kill -SEGV $$"], ["python3", "-Sc", "import os; os.abort()"]]
+)
+def test_a_tool_that_dies_of_a_signal_has_failed(engine, root, tmp_path, argv):
     spec = view(root.path, root.platform, tmp_path)
-    with pytest.raises(BuildFailure, match="python3 failed"):
-        check_tool(engine, spec, ["python3", "-Sc", "import os; os.abort()"])
+    assert run_tool(engine, spec, argv, seconds=120)[0] > 128
 
 
 def test_a_shell_gets_a_terminal_of_its_own(engine, root, tmp_path):
@@ -221,16 +229,25 @@ def test_a_shell_gets_a_terminal_of_its_own(engine, root, tmp_path):
         assert started.process.wait(60) == 6
 
 
+def test_a_shell_gets_the_keys_that_would_detach_a_container(engine, root, tmp_path):
+    spec = view(root.path, root.platform, tmp_path)
+    command = ["od", "-An", "-tx1", "-N3"]
+    with engine.start(spec, command, stdin=subprocess.PIPE, output=subprocess.PIPE) as started:
+        output, _ = started.process.communicate(b"\x10\x11\n", timeout=120)
+    assert output.split() == [b"10", b"11", b"0a"]
+
+
 OWNER = """
 import sys
 from pathlib import Path
-from builder.sandbox.engines import ENGINES
+from builder.sandbox.engines import open_engine
 from builder.targets.definition import load_target
 from tests.support.sandboxes import open_box
 
 engine, target, root, folder = sys.argv[1:]
 platform = load_target(target).platform
-with open_box(ENGINES[engine](platform), Path(root), platform, Path(folder)) as box:
+engine = open_engine(engine, platform, Path(folder, "cache"))
+with open_box(engine, Path(root), platform, Path(folder)) as box:
     box.sh(input())
 """
 
@@ -245,15 +262,4 @@ def test_nothing_outlives_a_killed_owner(engine, target, root, tmp_path, pytestc
         owner.kill()
     eventually(lambda: not is_running(sleep))
     if engine.name != "bwrap":
-        (name,) = (folder.name for folder in tmp_path.glob("builder-*"))
-        listing = [engine.name, "ps", "--all", "--quiet", f"--filter=name={name}"]
-        eventually(lambda: not subprocess.check_output(listing))
-
-
-@pytest.mark.parametrize("engine", TESTED_ENGINES[1:], indirect=True)
-def test_a_container_gives_the_bytes_that_bubblewrap_gives(engine, cli, tmp_path):
-    sdist = extension_sdist(tmp_path, f"same-{engine.name}", "1.0")
-    expected, actual = (cli.run(sdist, "--engine", name).record for name in ("bwrap", engine.name))
-    assert (expected["host"]["engine"], actual["host"]["engine"]) == ("bwrap", engine.name)
-    assert actual["wheel"] == expected["wheel"]
-    assert actual["host_speed_tools"] == expected["host_speed_tools"]
+        eventually(lambda: not containers_using(engine.name, tmp_path))

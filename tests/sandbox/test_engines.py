@@ -14,9 +14,9 @@ REFUSED = "echo 'setting up uid map: Permission denied' >&2; exit 1"
 
 @pytest.fixture
 def choose(monkeypatch, tmp_path, host_target):
-    def choose(engine=None, *, platform=None, **programs):
+    def choose(engine=None, **programs):
         monkeypatch.setenv("PATH", path_with(tmp_path / "bin", **programs))
-        return choose_engine(Settings(engine=engine), platform or host.platform)
+        return choose_engine(Settings(engine=engine, cache_dir=tmp_path / "cache"), host.platform)
 
     host = load_target(str(host_target))
     monkeypatch.setattr(emulation, "SYSCTL", tmp_path / "sysctl")
@@ -26,9 +26,8 @@ def choose(monkeypatch, tmp_path, host_target):
 @pytest.mark.parametrize(
     ("programs", "chosen"),
     [
-        ({"bwrap": "true", "podman": "true", "docker": "true"}, "bwrap"),
-        ({"bwrap": REFUSED, "podman": "true", "docker": "true"}, "podman"),
-        ({"podman": REFUSED, "docker": "true"}, "docker"),
+        ({"bwrap": "true", "podman": "true"}, "bwrap"),
+        ({"bwrap": REFUSED, "podman": "true"}, "podman"),
     ],
 )
 def test_the_first_engine_that_works_is_chosen(choose, programs, chosen):
@@ -71,8 +70,6 @@ def test_the_setting_that_forbids_user_namespaces_is_named(choose, engine, setti
         ("bwrap", "bwrap: Unknown option --disable-userns", "0.8 or later"),
         ("bwrap", "mount: /proc/sys/fs/binfmt_misc: permission denied.", "binfmt-support"),
         ("podman", "command required for rootless mode: newuidmap", "apt install uidmap"),
-        ("docker", "permission denied while trying to connect", "usermod -aG docker"),
-        ("docker", "Cannot connect to the Docker daemon", "systemctl start docker"),
     ],
 )
 def test_an_engines_complaint_becomes_advice(choose, engine, complaint, advice):
@@ -85,21 +82,6 @@ def test_an_engines_complaint_becomes_advice(choose, engine, complaint, advice):
 def test_podman_is_tried_again_with_runc(choose):
     picky = 'case "$*" in *--runtime=runc*) exit 0 ;; esac; exit 126'
     assert choose("podman", podman=picky, runc="true").name == "podman"
-
-
-def test_docker_says_that_it_needs_the_hosts_handler(choose, target, monkeypatch, tmp_path):
-    if emulation.runs_natively(target.platform):
-        pytest.skip("this machine needs no handler")
-    monkeypatch.setattr(emulation, "BINFMT", tmp_path / "no-handlers")
-    with pytest.raises(BuildFailure, match="binfmt handler"):
-        choose("docker", platform=target.platform, docker="true", **{"qemu-arm-static": "true"})
-
-
-def test_a_change_of_engine_is_noted_with_its_reason(monkeypatch, tmp_path, host_target):
-    monkeypatch.setenv("PATH", path_with(tmp_path / "bin", bwrap=REFUSED, docker="true"))
-    events = []
-    choose_engine(Settings(), load_target(str(host_target)).platform, events.append)
-    assert events[0].message.startswith("Using docker, since bwrap fails. bubblewrap cannot")
 
 
 @pytest.mark.parametrize(("page_size", "native"), [(4096, True), (16384, False)])

@@ -2,21 +2,28 @@
 
 import os
 import platform
+import re
 import shutil
+import subprocess
 import sys
 import time
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from builder.sandbox.emulation import host_architecture
-from builder.sandbox.engines import AUTOMATIC
+import pytest
+
+from builder.sandbox.emulation import BINFMT, host_architecture
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Command, Limits, Mount
 from builder.sandbox.session import open_sandbox
 
-# Docker's daemon belongs to the whole machine, so the tests use it only when told to.
-TESTED_ENGINES = [name for name in AUTOMATIC if name != "docker" or os.environ.get("TEST_DOCKER")]
+# A command prefix. A user namespace that mounts binfmt_misc has none of the host's handlers.
+HIDING_HANDLERS = [
+    *(shutil.which("unshare"), "--map-root-user", "--mount"),
+    *("/bin/sh", "-c", f'{shutil.which("mount")} -t binfmt_misc none {BINFMT} && exec "$@"', "sh"),
+]
 
 AMPLE = Limits(seconds=300, memory=4 * 10**9, processes=500, disk=10**9, output=10**8)
 
@@ -34,6 +41,29 @@ python = "{platform.python_version()}"
 glibc = "{platform.libc_ver()[1]}"
 cpu = "max"
 """
+
+
+@cache
+def _docker_answers():
+    if not shutil.which("docker"):
+        return False
+    return not subprocess.run(["docker", "version"], capture_output=True).returncode
+
+
+def require_engine(name):
+    """Skip a test whose engine this machine lacks. `scripts/setup` installs all but Docker."""
+    if name == "docker" and not _docker_answers():
+        pytest.skip("no Docker daemon answers")
+    if not (shutil.which(name) or os.environ.get("CI")):
+        pytest.skip(f"{name} is not installed")
+
+
+def containers_using(engine, folder):
+    """The containers, running or not, that have something below `folder` mounted."""
+    names = subprocess.check_output([engine, "ps", "-aq", "--filter=name=builder-"]).split()
+    inspect = [engine, "inspect", "--format={{.Name}} {{json .Mounts}}", *names]
+    lines = subprocess.run(inspect, capture_output=True, text=True).stdout.splitlines()
+    return [line.split()[0] for line in lines if str(folder) in line]
 
 
 class Box:
@@ -73,21 +103,32 @@ def unique_sleep():
     return f"sleep 600.{int.from_bytes(os.urandom(6))}"
 
 
-def is_running(command):
+def _process_of(command):
     for file in Path("/proc").glob("[0-9]*/cmdline"):
         try:
             if file.read_bytes().endswith(command.replace(" ", "\0").encode() + b"\0"):
-                return True
+                return file.parent
         except OSError:
             continue
-    return False
+    return None
+
+
+def is_running(command):
+    return _process_of(command) is not None
+
+
+def sandbox_of(command):
+    """Wait until a command runs, and return the name of its container."""
+    process = eventually(lambda: _process_of(command))
+    return re.search(r"builder-[0-9a-f]{24}", (process / "mountinfo").read_text())[0]
 
 
 def eventually(condition):
     deadline = time.monotonic() + 60
-    while not condition():
+    while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+    return result
 
 
 def path_with(folder, *real, **scripts):

@@ -69,10 +69,11 @@ def shortage(config: FarmConfig, settings: Settings) -> str:
 def _runnable_targets(settings: Settings) -> tuple[str, ...]:
     # The very object that is the default: nobody has named a target, not even that one.
     chosen = settings.target is not Settings().target
+    targets = list(map(load_target, settings.target) if chosen else all_targets())
     with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
-        host_programs.provide(cache, fetcher, settings)
+        host_programs.provide(cache, fetcher, settings, [each.platform for each in targets])
     runnable, refusals = [], []
-    for target in map(load_target, settings.target) if chosen else all_targets():
+    for target in targets:
         try:
             choose_engine(settings, target.platform)
             runnable.append(target.name)

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,11 +12,10 @@ from urllib.parse import unquote
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.records.model import DebianPackage
-from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
-from builder.targets.debian import mirrors
-from builder.targets.definition import DEBIAN_KEYRING, AptSource
-from builder.targets.host_programs import APT_HELPER, is_provided
+from builder.targets import host_programs
+from builder.targets.debian import mirrors, tools
+from builder.targets.definition import AptSource
 from builder.util.text import printable_lines, without_credentials
 
 ESSENTIAL = "?essential"
@@ -163,7 +161,7 @@ class Apt:
         with self._cache.scratch("contents") as state, (folder / "contents").open("wb") as output:
             self._update(state, configuration)
             files = [str(f) for name in indexes for f in sorted(state.glob(f"lists/{name}"))]
-            reader = [shutil.which("apt-helper") or APT_HELPER, "cat-file", *files]
+            reader = [tools.apt_helper(), "cat-file", *files]
             search = ["grep", "-aE", pattern]
             with (
                 subprocess.Popen(reader if files else "true", stdout=subprocess.PIPE) as source,
@@ -178,8 +176,8 @@ class Apt:
                 raise BuildFailure(Cause.HOST, "One of the suite's indexes could not be unpacked.")
 
     def _line(self, source: AptSource, *, gone: bool) -> str:
-        is_with_apt = source.keyring == DEBIAN_KEYRING and is_provided("apt-get")
-        if not (is_with_apt or os.path.isfile(source.keyring)):
+        keyring = host_programs.keyring(source.keyring)
+        if not os.path.isfile(keyring):
             raise BuildFailure(
                 Cause.HOST,
                 f"The keyring {source.keyring} does not exist.",
@@ -187,7 +185,7 @@ class Apt:
             )
         mirror = (self._settings.debian_mirror or mirrors.default_mirror()).rstrip("/")
         url = source.url or mirror + ("-security" if source.suite.endswith("-security") else "")
-        options = f"signed-by={source.keyring.replace(' ', '%20')}"
+        options = f"signed-by={keyring.replace(' ', '%20')}"
         if gone and (archived := mirrors.archived(url)):
             # Nobody signs an archived suite anew.
             url, options = archived, f"{options} check-valid-until=no"
@@ -231,10 +229,8 @@ class Apt:
 
 
 def _run(command: Sequence[str], environment: dict[str, str]) -> tuple[int, tuple[str, ...]]:
-    if not shutil.which(command[0]):
-        raise missing_program(command[0], "apt")
     result = subprocess.run(
-        command,
+        [tools.find(command[0]), *command[1:]],
         env=environment,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

@@ -13,8 +13,8 @@ from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress
 from builder.index.fetcher import Fetcher
 from builder.records.model import DebianPackage
-from builder.sandbox.emulation import missing_program
 from builder.settings import Settings
+from builder.targets.debian import tools
 from builder.targets.debian.mirrors import archived
 from builder.util.trees import make_folder
 
@@ -88,11 +88,9 @@ def _with_archive(urls: Sequence[str]) -> Iterator[str]:
 
 
 def _extract(deb: Path, part: str, folder: Path) -> None:
-    if not shutil.which("dpkg-deb"):
-        raise missing_program("dpkg-deb", "dpkg")
     with (
         subprocess.Popen(
-            ["dpkg-deb", part, deb], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+            [tools.find("dpkg-deb"), part, deb], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
         ) as reader,
         tarfile.open(fileobj=reader.stdout, mode="r|", bufsize=1 << 16) as archive,
     ):

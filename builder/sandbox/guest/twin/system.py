@@ -6,7 +6,7 @@ import posix
 import time
 
 from .arithmetic import c_call
-from .fallback import fall_back_to_qemu, read
+from .fallback import exec_emulated, fall_back_to_qemu, read
 from .wrapping import after_import, wrap
 
 TYPE_CHECKING = False
@@ -24,9 +24,10 @@ _SAME_EVERYWHERE = (
 
 
 def install(ctypes: Any, facts: dict[str, Any]) -> None:
-    if posix.getpid() == 1:
-        # As under QEMU, objects then have the same addresses, and so the same order, in each run.
-        c_call(ctypes, "libc.so.6", "personality", _NO_RANDOM_ADDRESSES)
+    # Process 1 hands this down. As under QEMU, objects then have the same addresses in each run,
+    # and so the same order. A filter around builder itself may refuse it.
+    if c_call(ctypes, "libc.so.6", "personality", _NO_RANDOM_ADDRESSES) == -1:
+        exec_emulated(facts["emulated_python"])
     wrap(posix, "uname", lambda _: posix.uname_result(read("/etc/uname").decode().splitlines()))
     wrap(posix, "sysconf confstr", _if_the_same_everywhere)
     _use_the_targets_constants(facts["constants"])
