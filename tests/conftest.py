@@ -14,19 +14,26 @@ from tests.support.index import LoopbackIndex
 from tests.support.projects import tiny_sdist
 from tests.support.real import real_file
 
+pytest_plugins = ["tests.support.tiers"]
+
 # Debian's packages take a minute to fetch and unpack, so they are kept between test runs.
 KEPT_CACHE = Path(os.environ.get("TEST_CACHE") or platformdirs.user_cache_path("builder-tests"))
 KEPT_NOTES = ("targets", "locks")
+PERSONAL = ("BUILDER_", "PIP_INDEX_URL", "PIP_EXTRA_INDEX_URL", "PIP_FIND_LINKS", "PIP_NO_INDEX")
 
 
 # A shell's background job inherits an ignored SIGINT, and would pass that on to `builder`.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_addoption(parser):
+    parser.addoption("--all-targets", action="store_true", help="build for every shipped target")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_personal_settings(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("BUILDER_")]:
+        for name in [name for name in os.environ if name.startswith(PERSONAL)]:
             patch.delenv(name)
         patch.setenv("BUILDER_CONFIG_DIR", str(tmp_path_factory.mktemp("config")))
         yield
