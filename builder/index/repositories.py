@@ -6,6 +6,9 @@ from urllib.parse import parse_qs, quote, unquote
 
 from builder.index.urls import anonymous, is_remote
 
+UNNAMED = "unnamed-repository"
+"""The project of a URL that was written without `NAME @`, until its files have been read."""
+
 _SCHEMES = ("https", "http", "ssh", "file")
 _URL = re.compile(r"git\+([a-z]+)://([^/]*)(/[^#]*?)(?:@([^@#]*))?(?:#(.*))?", re.IGNORECASE)
 _REVISION = re.compile(r"[^\x00-\x20\x7f~^:?*\[\\+-][^\x00-\x20\x7f~^:?*\[\\]*")

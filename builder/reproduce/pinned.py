@@ -11,7 +11,7 @@ from builder.index.repositories import is_repository, parse_repository
 from builder.records.model import Record
 from builder.records.storage import with_nested
 from builder.settings import Settings
-from builder.sources.git import fetch_commit
+from builder.sources.git import fetch_recorded_commit
 from builder.targets.debian.debs import Debs
 from builder.util.files import sha256_of
 
@@ -43,8 +43,8 @@ class PinnedFiles:
             try:
                 if not is_repository(url):
                     return self._fetcher.download(url, sha256=sha256)
-                fetch_commit(parse_repository(url), self._fetcher, self._settings)
-                if path := self._cache.file(sha256):
+                commit = parse_repository(url)
+                if path := fetch_recorded_commit(commit, sha256, self._fetcher, self._settings):
                     return path
                 reason = "Its commit packs to other bytes now, as when a tag has been added."
             except ValueError as error:

@@ -8,7 +8,7 @@ from packaging.requirements import Requirement
 
 from builder.errors import UsageError
 from builder.index.filenames import is_archive, parse_requirement, project_in
-from builder.index.repositories import is_repository, parse_repository
+from builder.index.repositories import UNNAMED, is_repository, parse_repository
 from builder.index.urls import filename_of, is_local, is_remote, path_of, shown, url_of
 
 _URL = re.compile(r"[a-z][a-z0-9+.-]*://|file:|git@", re.IGNORECASE)
@@ -139,7 +139,9 @@ def _check_url(url: str) -> None:
 
 
 def _named_by_file(url: str, marker: str = "") -> Requirement:
-    if not is_repository(url) and (project := project_in(filename_of(url))):
+    if is_repository(url):
+        return _direct(UNNAMED, url, marker)
+    if project := project_in(filename_of(url)):
         return _direct(project, url, marker)
     raise UsageError(
         f"{shown(url)} does not say which project it is.", hint=f"Write 'NAME @ {shown(url)}'."

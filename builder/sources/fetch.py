@@ -1,5 +1,6 @@
 """Gets the sdist for a spec: one function for each kind of source."""
 
+import re
 from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
@@ -8,20 +9,21 @@ from packaging.requirements import Requirement
 
 from builder import events
 from builder.cache.store import Cache
+from builder.cache.unpack import unpack
 from builder.events import Emit, Phase
 from builder.index.candidate import Candidate
-from builder.index.fetcher import check_allowed
+from builder.index.fetcher import Fetcher, check_allowed
 from builder.index.finder import Finder
-from builder.index.repositories import is_repository, parse_repository
-from builder.index.urls import is_local, path_of
+from builder.index.repositories import UNNAMED, is_repository, parse_repository
+from builder.index.urls import filename_of, is_local, path_of
 from builder.records.model import Source
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
-from builder.sources.folder import pack, reads_git
+from builder.sources.folder import guess_identity, pack
 from builder.sources.git import fetch_commit
 from builder.sources.sdist import Sdist, Spec, expected_identity
-from builder.util.text import listed
+from builder.util.text import listed, printable
 from builder.util.url_secrets import without_secrets
 
 
@@ -34,6 +36,8 @@ def fetch_source(
     hashes: Collection[str] = (),
 ) -> Sdist:
     """Put the source of `spec` in the cache. It must have one of `hashes`, if there are any."""
+    if isinstance(spec, Requirement):
+        spec = with_project_name(spec, settings)
     if isinstance(spec, Requirement) and (folder := _folder_of(spec)):
         sdist = fetch_source(folder, finder, cache, settings, emit)
         sdist = replace(sdist, name=expected_identity(spec)[0], version=None, promised=True)
@@ -47,7 +51,7 @@ def fetch_source(
         sdist = _from_index(spec, f"{spec.name}=={spec.version}", finder, emit)
     else:
         with events.phase(emit, Phase.FETCH, expected_identity(spec)[0]):
-            emit(events.Processing(str(spec)))
+            emit(events.Processing(printable(str(spec))))
             path = spec.resolve()
             sdist = (
                 _from_folder(path, cache, settings, emit)
@@ -56,6 +60,25 @@ def fetch_source(
             )
     check_allowed(sdist.archive, sdist.source.filename, sdist.name, hashes)
     return sdist
+
+
+def with_project_name(requirement: Requirement, settings: Settings) -> Requirement:
+    """Name a repository that was given without `NAME @`, by its files or else its URL."""
+    if requirement.name != UNNAMED or not is_repository(requirement.url or ""):
+        return requirement
+    repository = parse_repository(requirement.url or "")
+    folder = re.sub(r"[^\w.-]", "-", filename_of(repository.url.rstrip("/").removesuffix(".git")))
+    with (
+        Cache(settings.cache_dir) as cache,
+        Fetcher(settings, cache) as fetcher,
+        cache.scratch("git") as scratch,
+    ):
+        archive = cache.path_of(fetch_commit(repository, fetcher, settings).sha256)
+        unpack(archive, "repository.tar", top := scratch / (folder.strip(".") or "top"), settings)
+        name, _ = guess_identity(top / (repository.subdirectory or ""))
+    named = Requirement(str(requirement))
+    named.name = name
+    return named
 
 
 def _folder_of(requirement: Requirement) -> Path | None:
@@ -67,7 +90,7 @@ def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
     name, repository = candidate.name, parse_repository(candidate.url)
     with events.phase(emit, Phase.FETCH, name):
         emit(events.Collecting(without_secrets(f"{name} @ {repository}")))
-        checkout = fetch_commit(repository, finder.fetcher, finder.settings)
+        checkout = fetch_commit(repository, finder.fetcher, finder.settings, emit)
     if checkout.lfs_files:
         message = f"Git LFS is not used, so these are only pointers: {listed(checkout.lfs_files)}."
         emit(events.Warned("git-lfs", message))
@@ -110,16 +133,21 @@ def _from_file(path: Path, cache: Cache) -> Sdist:
 
 def _from_folder(path: Path, cache: Cache, settings: Settings, emit: Emit) -> Sdist:
     name, version = expected_identity(path)
-    ours = (settings.wheel_dir, settings.cache_dir, settings.log, settings.sign_key)
     with cache.scratch("pack") as scratch:
-        packed = pack(path, scratch / "tar", [each.resolve() for each in ours if each])
+        packed = pack(path, scratch / "tar", settings)
         archive = cache.add_file(scratch / "tar", move=True)
     if packed.secrets:
         names = listed(packed.secrets)
         emit(events.Noted(f"Left out of the build, as secrets that git ignores: {names}."))
     source = Source(
-        filename=f"{name}.tar", url=None, sha256=archive.name, ignored=tuple(packed.ignored)
+        filename=f"{name}.tar",
+        url=None,
+        sha256=archive.name,
+        commit=packed.commit,
+        ignored=tuple(packed.ignored),
+        untracked=tuple(packed.untracked),
     )
-    needs = Recipe(apt=("git",)) if reads_git(path) else Recipe()
-    shown = f"{name} from {path.as_uri()}"
-    return Sdist(name, version, source, archive, shown, promised=False, needs=needs, folder=path)
+    needs = Recipe(apt=("git",) * packed.has_history, subdirectory=packed.subdirectory)
+    url = path.as_uri()
+    shown = f"{name} from {url}"
+    return Sdist(name, version, source, archive, shown, promised=False, needs=needs, folder=url)

@@ -11,6 +11,7 @@ import re
 import tarfile
 from collections.abc import Iterator
 from dataclasses import replace
+from enum import Enum, auto
 from pathlib import Path
 from typing import IO, NamedTuple
 from urllib.parse import urlsplit
@@ -19,19 +20,29 @@ import msgspec
 
 from builder.cache.store import digest
 from builder.errors import BuildFailure, Cause
+from builder.events import Emit, ignore
 from builder.index.fetcher import Fetcher
 from builder.index.repositories import Repository, parse_repository
 from builder.index.urls import is_local, is_remote, shown
 from builder.settings import Settings
-from builder.sources.folder import ASKS_GIT, PROJECT_FILES
 from builder.sources.git_command import BareRepository
-from builder.util.text import format_size, printable
+from builder.sources.history import add_history, asks_git, recent_objects
+from builder.util.text import decode, format_size, printable
 
-_FORMAT = 1
+_FORMAT = 2
 _DEEPEST_SUBMODULE = 8
 _LINK, _SUBMODULE, _PROGRAM = "120000", "160000", "100755"
 _LONGEST_LINK = 4096
 _LFS_POINTER = b"version https://git-lfs."
+
+
+class _History(Enum):
+    """How much of the history is packed."""
+
+    AS_NEEDED = auto()
+    # Earlier releases packed in one of these two ways, and their records pin those bytes.
+    NONE = auto()
+    COMMITS = auto()
 
 
 class Checkout(msgspec.Struct, frozen=True):
@@ -52,76 +63,114 @@ class _TreeItem(NamedTuple):
     path: str
 
 
-def fetch_commit(repository: Repository, fetcher: Fetcher, settings: Settings) -> Checkout:
+def fetch_commit(
+    repository: Repository, fetcher: Fetcher, settings: Settings, emit: Emit = ignore
+) -> Checkout:
     """Put a revision in the cache. A branch or a tag is looked up anew, except under --offline."""
     cache, key = fetcher.cache, digest(_FORMAT, str(repository))
     known = cache.load("commits", key, Checkout)
     if known and (repository.commit or settings.offline) and cache.file(known.sha256):
         return known
     if settings.offline and not is_local(repository.url):
-        message = f"{repository} is not in the cache, and --offline forbids fetching it."
+        message = (
+            f"{shown(str(repository))} is not in the cache, and --offline forbids fetching it."
+        )
         raise BuildFailure(Cause.INDEX_UNAVAILABLE, message, hint="Run once without --offline.")
-    with cache.scratch("git") as folder:
-        with tarfile.open(folder / "tar", "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
-            packer = _Packer(tar, folder, fetcher, settings)
-            commit, has_history = packer.add_project(repository)
-        archive = cache.add_file(folder / "tar", move=True)
-    checkout = Checkout(commit, archive.name, has_history, tuple(packer.lfs_files))
+    checkout = _pack(repository, _History.AS_NEEDED, fetcher, settings, emit)
+    pinned = replace(repository, revision=checkout.commit)
     cache.save("commits", key, checkout)
-    cache.save("commits", digest(_FORMAT, str(replace(repository, revision=commit))), checkout)
+    cache.save("commits", digest(_FORMAT, str(pinned)), checkout)
     return checkout
+
+
+def fetch_recorded_commit(
+    repository: Repository, sha256: str, fetcher: Fetcher, settings: Settings
+) -> Path | None:
+    """Pack a commit into the archive that a record pins, if it still gives those bytes."""
+    fetch_commit(repository, fetcher, settings)
+    for history in (_History.NONE, _History.COMMITS):
+        if not (fetcher.cache.file(sha256) or settings.offline):
+            _pack(repository, history, fetcher, settings, ignore)
+    return fetcher.cache.file(sha256)
+
+
+def _pack(
+    repository: Repository, history: _History, fetcher: Fetcher, settings: Settings, emit: Emit
+) -> Checkout:
+    with fetcher.cache.scratch("git") as folder:
+        with tarfile.open(folder / "tar", "w", format=tarfile.PAX_FORMAT, encoding="utf-8") as tar:
+            packer = _Packer(tar, folder, fetcher, settings, emit)
+            commit, has_history = packer.add_project(repository, history)
+        archive = fetcher.cache.add_file(folder / "tar", move=True)
+    return Checkout(commit, archive.name, has_history, tuple(packer.lfs_files))
 
 
 class _Packer:
     def __init__(
-        self, tar: tarfile.TarFile, scratch: Path, fetcher: Fetcher, settings: Settings
+        self, tar: tarfile.TarFile, scratch: Path, fetcher: Fetcher, settings: Settings, emit: Emit
     ) -> None:
         self.lfs_files: list[str] = []
         self._tar = tar
         self._scratch = scratch
         self._fetcher = fetcher
         self._settings = settings
+        self._emit = emit
         self._top, self._time = "", 0
         self._repositories = self._members = self._size = 0
 
-    def add_project(self, repository: Repository) -> tuple[str, bool]:
+    def add_project(self, repository: Repository, history: _History) -> tuple[str, bool]:
         """Pack the repository. Return its commit, and whether its history was packed too."""
         url = self._fetcher.credentials.take(repository.url)
         git, commit = self._fetch(url, repository.revision or "HEAD")
         self._top = commit
         self._time = int(git.run("log", "-1", "--no-show-signature", "--format=%ct", commit))
         entries = list(_entries(git, commit))
-        names = {posixpath.join(repository.subdirectory or "", name) for name in PROJECT_FILES}
-        found = [e for e in entries if e.path in names and e.mode != _SUBMODULE]
         self._add_tree(git, url, commit, entries, "", 0)
-        texts = (git.run("cat-file", "blob", entry.object) for entry in found)
-        has_history = any(ASKS_GIT.search(text.decode(errors="replace")) for text in texts)
-        if has_history:
-            self._fetch_everything(git, url)
-            self._add_history(git, commit)
-        return commit, has_history
+        if history is _History.NONE or (
+            history is _History.AS_NEEDED and not _asks_git(git, entries, repository.subdirectory)
+        ):
+            return commit, False
+        self._fetch_everything(git, url)
+        git.run("read-tree", commit)
+        objects = recent_objects(git, commit) if history is _History.AS_NEEDED else []
+        add_history(self._tar, self._member, git, commit, objects)
+        return commit, True
 
     def _fetch(self, url: str, revision: str) -> tuple[BareRepository, str]:
         self._repositories += 1
-        folder = self._scratch / f"{self._repositories}.git"
-        git = BareRepository(folder, self._fetcher, self._settings)
-        try:
-            git.fetch(url, "--depth=1", f"{revision}:refs/wanted")
-            name = "refs/wanted"
-        except BuildFailure as failure:
-            if failure.permanent or failure.cause in (Cause.LIMIT, Cause.HOST):
-                raise
-            # No server takes an abbreviated commit, and some take no commit or depth at all.
+        git = BareRepository(self._scratch / f"{self._repositories}.git")
+        is_exact = re.fullmatch(r"HEAD|refs/.+|[0-9a-f]{40}", revision)
+        # As in pip, a branch comes before a tag of its name. git would take the tag.
+        names = [revision] if is_exact else [f"refs/heads/{revision}", revision]
+        if self._fetch_one(git, url, names):
+            names = ["refs/wanted"]
+        else:  # No server takes an abbreviated commit, and some take no commit or depth at all.
             self._fetch_everything(git, url, *(["+HEAD:refs/wanted"] if revision == "HEAD" else []))
-            name = "refs/wanted" if revision == "HEAD" else revision
-        if commit := git.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
-            return git, commit
+            names = ["refs/wanted"] if revision == "HEAD" else names
+        for name in names:
+            if commit := git.ask("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}"):
+                return git, commit
         message = f"{shown(url)} has no branch, tag or commit {printable(revision)}."
         raise BuildFailure(Cause.NOT_FOUND, message, hint="Check what follows the @.")
 
+    def _fetch_one(self, git: BareRepository, url: str, names: list[str]) -> bool:
+        """Fetch the first of `names` that exists, without its ancestors, if the server can."""
+        for name in names:
+            try:
+                arguments = ("--depth=1", f"{name}:refs/wanted")
+                git.fetch(url, arguments, self._fetcher, self._settings, self._emit)
+                return True
+            except BuildFailure as failure:
+                if failure.permanent or failure.cause in (Cause.LIMIT, Cause.HOST):
+                    raise
+                if failure.cause is not Cause.NOT_FOUND:
+                    break
+        return False
+
     def _fetch_everything(self, git: BareRepository, url: str, *more: str) -> None:
         deepen = ["--unshallow"] if (git.folder / "shallow").exists() else []
-        git.fetch(url, *deepen, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *more)
+        arguments = (*deepen, "+refs/heads/*:refs/heads/*", "+refs/tags/*:refs/tags/*", *more)
+        git.fetch(url, arguments, self._fetcher, self._settings, self._emit)
 
     def _add_tree(
         self,
@@ -177,25 +226,6 @@ class _Packer:
                 self.lfs_files.append(printable(path))
             self._tar.addfile(self._member(path, entry.size, entry.mode), io.BytesIO(data))
 
-    def _add_history(self, git: BareRepository, commit: str) -> None:
-        """Add a `.git` with what `git describe` reads: the commit, its ancestors and their tags."""
-        form = "--format=%(objectname) %(refname)"
-        tags = git.run("for-each-ref", f"--merged={commit}", form, "refs/tags")
-        own = git.run("rev-list", "--objects", "--no-walk", "--no-object-names", commit)
-        objects = {*own.split(), *git.run("rev-list", commit).split(), *tags.split()[::2]}
-        plain = ("--compression=0", "--window=0", "--no-reuse-object", "--threads=1")
-        listed = b"".join(name + b"\n" for name in sorted(objects))
-        pack = git.run("pack-objects", *plain, str(self._scratch / "pack"), input=listed)
-        git.run("read-tree", commit)
-        self._tar.addfile(self._member(".git/refs", kind=tarfile.DIRTYPE))
-        for name, data in (("HEAD", f"{commit}\n".encode()), ("packed-refs", tags)):
-            self._tar.addfile(self._member(f".git/{name}", len(data)), io.BytesIO(data))
-        packs = (self._scratch / f"pack-{pack.decode().strip()}.{end}" for end in ("idx", "pack"))
-        files = {"index": git.folder / "index"} | {f"objects/pack/{p.name}": p for p in packs}
-        for name, path in files.items():
-            with path.open("rb") as file:
-                self._tar.addfile(self._member(f".git/{name}", path.stat().st_size), file)
-
     def _member(
         self, path: str, size: int = 0, mode: str = "", kind: bytes = tarfile.REGTYPE
     ) -> tarfile.TarInfo:
@@ -203,6 +233,16 @@ class _Packer:
         member.size, member.type, member.mtime = size, kind, self._time
         member.mode = 0o755 if mode == _PROGRAM else 0o644
         return member
+
+
+def _asks_git(git: BareRepository, entries: list[_TreeItem], subdirectory: str | None) -> bool:
+    prefix = f"{subdirectory}/" if subdirectory else ""
+    files = {
+        entry.path.removeprefix(prefix): entry.object
+        for entry in entries
+        if entry.path.startswith(prefix) and entry.mode != _SUBMODULE
+    }
+    return asks_git(files, lambda name: decode(git.run("cat-file", "blob", files[name])))
 
 
 def _entries(git: BareRepository, commit: str) -> Iterator[_TreeItem]:

@@ -30,8 +30,8 @@ class Sdist:
     """Whether someone asked for this name and version, rather than us guessing them."""
     needs: Recipe = field(default_factory=Recipe)
     """What the source needs by its nature."""
-    folder: Path | None = None
-    """The project folder that was packed, if it was one."""
+    folder: str | None = None
+    """The URL of the project folder that was packed, if it was one. A path need not be UTF-8."""
 
 
 def expected_identity(spec: Spec | Candidate) -> tuple[str, Version | None]:

@@ -19,6 +19,7 @@ from builder.resolve.entries import Entry, Selection, located, parse_entry
 from builder.resolve.graph import kernels_of
 from builder.resolve.requirements_file import RequirementsFile, read_constraints, read_requirements
 from builder.settings import Settings
+from builder.sources.fetch import with_project_name
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
 
@@ -194,6 +195,12 @@ def _request(
         require_hashes=settings.require_hashes or any(file.require_hashes for file in files),
     )
     entries = [_with_url_hash(entry) for file in files for entry in file.for_target(platform)]
+    entries = [
+        replace(e, spec=with_project_name(e.spec, settings))
+        if isinstance(e.spec, Requirement)
+        else e
+        for e in entries
+    ]
     included = [e for file in files for e in file.constraint_entries if e.applies(platform)]
     limiting = [e for file in limits for e in (*file.requirements, *file.constraint_entries)]
     request = Request(

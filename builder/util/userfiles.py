@@ -83,7 +83,7 @@ def convert(data: object, kind: type[T], origin: object, also_known: Iterable[st
         return msgspec.convert(data, kind, strict=False, dec_hook=_from_plain)
     except msgspec.ValidationError as error:
         problem, _, place = str(error).partition(" - at `$")
-        key = place.strip("`.")
+        key = re.sub(r"\[\d+\]$", "", place.strip("`.")) if "enum" in problem else place.strip("`.")
         hint = ""
         if unknown := re.search(r"unknown field `(.*)`", problem):
             problem = f"unknown key `{unknown[1]}`"
@@ -110,8 +110,11 @@ def _from_plain(kind: type, value: object) -> object:
 
 
 def _choices(info: object) -> list[str]:
-    alternatives = getattr(info, "types", [info])
-    return [str(value) for each in alternatives for value in getattr(each, "values", ())]
+    if isinstance(info, msgspec.inspect.EnumType):
+        return [str(member.value) for member in info.cls]
+    inner = [*getattr(info, "types", ()), getattr(info, "item_type", getattr(info, "type", None))]
+    own = [str(value) for value in getattr(info, "values", ())]
+    return own + [choice for each in inner if each for choice in _choices(each)]
 
 
 def _keys(kind: type) -> dict[str, object]:

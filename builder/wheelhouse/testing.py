@@ -147,9 +147,8 @@ def _copy_project(
         if source and (archive := ctx.cache.file(source.sha256)):
             unpack(archive, source.filename, build / "project", settings)
             return
-    ours = (settings.wheel_dir, settings.cache_dir, settings.log, settings.sign_key)
     archive, project = build.with_name("project.tar"), (project or Path()).resolve()
-    packed = pack_any(project, archive, [each.resolve() for each in ours if each])
+    packed = pack_any(project, archive, settings)
     if packed.secrets:
         emit(Noted(f"Left out of the test, as secrets that git ignores: {listed(packed.secrets)}."))
     unpack(archive, project.name, build / "project", settings)

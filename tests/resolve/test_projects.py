@@ -265,6 +265,6 @@ def test_any_wrong_value_is_read_or_refused(tmp_path_factory, name, random, valu
 
 @pytest.mark.parametrize("path", LOCKS + TABLES)
 def test_a_url_and_a_repository(path):
-    far, revision = wanted(path, ["far"]), COMMIT if path in LOCKS else "v1"
+    far, revision = wanted(path, ["far"]), COMMIT if path in LOCKS else "refs/tags/v1"
     assert far["remote"] == "https://index.example/files/remote-1.0-py3-none-any.whl"
     assert far["tool"] == f"git+https://git.example/tool.git@{revision}#subdirectory=python"

@@ -209,9 +209,8 @@ class PoetryTables:
         own = given.marker(origin)
         wanted: str | Path | UsageError
         if given.git:
-            wanted = git_reference(
-                given.git, given.rev or given.tag or given.branch, given.subdirectory
-            )
+            revision = given.rev or given.branch or (given.tag and f"refs/tags/{given.tag}")
+            wanted = git_reference(given.git, revision, given.subdirectory)
         elif given.url:
             wanted = archive_reference(given.url, given.subdirectory)
         elif path := given.path or given.file:

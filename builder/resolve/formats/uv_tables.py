@@ -145,7 +145,7 @@ class UvTables:
         if source.index is not None:
             return replace(entry, index=self._index_url(source.index, origin))
         if source.git is not None:
-            revision = source.rev or source.tag or source.branch
+            revision = source.rev or source.branch or (source.tag and f"refs/tags/{source.tag}")
             wanted = git_reference(source.git, revision, source.subdirectory)
         elif source.url is not None:
             wanted = archive_reference(source.url, source.subdirectory)
