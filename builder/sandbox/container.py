@@ -40,6 +40,11 @@ _ENGINE_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _ENGINE_FOLDERS = ("run", "sys/fs/cgroup")
 _HOST_PROGRAMS = ("usr", "bin", "sbin", "lib", "lib64")
 _PATIENCE = 60
+# `read` returns when builder is gone. The client may not have made the container by then.
+_REMOVE_AFTER_US = """
+read -r line
+for pause in 0 2 10; do sleep $pause; "$0" kill "$1"; "$0" rm --force "$1"; done
+"""
 
 
 @dataclass(frozen=True)
@@ -94,18 +99,37 @@ class ContainerEngine(ABC):
         variables = {**spec.environment, **qemu_environment(spec.platform), processes.MARK: mark}
         launch = Launch(folder / "skeleton", options, dict(sorted(variables.items())))
         session = ["setsid", "--ctty"] if terminal else []
-        with subprocess.Popen(
-            [*session, *self._run_command(spec, launch), *argv],
-            stdin=stdin,
-            stdout=output,
-            stderr=subprocess.STDOUT,
-            start_new_session=not terminal,
-            umask=0o022,
-        ) as client:
+        with (
+            self._removed_if_we_die(mark),
+            subprocess.Popen(
+                [*session, *self._run_command(spec, launch), *argv],
+                stdin=stdin,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+                start_new_session=not terminal,
+                umask=0o022,
+            ) as client,
+        ):
             try:
                 yield Started(client, _Supervisor(mark).pid)
             finally:
                 self._end(client, mark)
+
+    @contextmanager
+    def _removed_if_we_die(self, mark: str) -> Iterator[None]:
+        """A container is no child of ours, so the kernel would not end it when we are killed."""
+        with subprocess.Popen(
+            ["/bin/sh", "-c", _REMOVE_AFTER_US, self.name, mark],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            cwd="/",
+            start_new_session=True,
+        ) as remover:
+            try:
+                yield
+            finally:
+                remover.kill()
 
     def _end(self, client: "subprocess.Popen[bytes]", mark: str) -> None:
         # Ending process 1 ends its namespace. The client exits once the container is removed.

@@ -241,25 +241,36 @@ OWNER = """
 import sys
 from pathlib import Path
 from builder.sandbox.engines import open_engine
+from builder.sandbox.terminal import attach
 from builder.targets.definition import load_target
-from tests.support.sandboxes import open_box
+from tests.support.sandboxes import open_box, view
 
-engine, target, root, folder = sys.argv[1:]
+kind, engine, target, root, folder = sys.argv[1:]
 platform = load_target(target).platform
 engine = open_engine(engine, platform, Path(folder, "cache"))
-with open_box(engine, Path(root), platform, Path(folder)) as box:
-    box.sh(input())
+if kind == "shell":
+    attach(engine, view(Path(root), platform, Path(folder)), ["sh", "-c", input()])
+else:
+    with open_box(engine, Path(root), platform, Path(folder)) as box:
+        box.sh(input())
 """
 
 
-def test_nothing_outlives_a_killed_owner(engine, target, root, tmp_path, pytestconfig):
+@pytest.mark.parametrize("kind", ["build", "shell"])
+def test_nothing_outlives_a_killed_owner(engine, target, root, tmp_path, pytestconfig, kind):
     sleep = unique_sleep()
-    argv = [sys.executable, "-c", OWNER, engine.name, target.name, root.path, tmp_path]
-    with subprocess.Popen(argv, stdin=subprocess.PIPE, cwd=pytestconfig.rootpath) as owner:
-        owner.stdin.write(f"setsid {sleep} & wait\n".encode())
-        owner.stdin.flush()
-        eventually(lambda: is_running(sleep))
-        owner.kill()
+    argv = [sys.executable, "-c", OWNER, kind, engine.name, target.name, root.path, tmp_path]
+    ours, theirs = os.openpty()
+    with (
+        open(ours, "wb", buffering=0) as terminal,
+        open(theirs, "rb"),
+        subprocess.Popen(argv, stdin=theirs, cwd=pytestconfig.rootpath) as owner,
+    ):
+        try:
+            terminal.write(f"trap '' HUP; setsid {sleep} & wait\n".encode())
+            eventually(lambda: is_running(sleep))
+        finally:
+            owner.kill()
     eventually(lambda: not is_running(sleep))
     if engine.name != "bwrap":
         eventually(lambda: not containers_using(engine.name, tmp_path))
