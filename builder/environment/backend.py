@@ -16,7 +16,7 @@ from build import BuildBackendException, BuildException, ProjectBuilder, TypoWar
 from packaging.requirements import Requirement
 
 from builder import events
-from builder.environment.fallback import NeedsEmulation
+from builder.environment.fallback import ABANDONED
 from builder.environment.output import HookOutput
 from builder.environment.venv import PYTHON
 from builder.errors import BuilderError, BuildFailure, Cause
@@ -39,8 +39,6 @@ SCRIPT_FOLDER = Path(pyproject_hooks.__file__).parent / "_in_process"
 _SCRIPT = f"{HOOKS}/_in_process.py"
 _LEGACY_BACKEND = "setuptools.build_meta:__legacy__"
 _LARGEST_REPLY = 10**6
-
-warnings.filterwarnings("ignore", category=TypoWarning)
 
 
 class HookError(Exception):
@@ -74,7 +72,8 @@ class Backend:
         project = project_folder(build_folder / "src", recipe)
         try:
             _check_pyproject(project)
-            self._builder = ProjectBuilder(project, "python", self._run)
+            with warnings.catch_warnings(action="ignore", category=TypoWarning):
+                self._builder = ProjectBuilder(project, "python", self._run)
             pyproject = project / "pyproject.toml"
             table = tomllib.loads(pyproject.read_text("utf-8")) if pyproject.exists() else {}
             self._backend = table.get("build-system", {}).get("build-backend", _LEGACY_BACKEND)
@@ -139,7 +138,8 @@ class Backend:
             try:
                 yield
             except HookError as error:
-                self._emit(events.HookFailed(phase, package, error.status))
+                if error.status != ABANDONED:
+                    self._emit(events.HookFailed(phase, package, error.status))
                 raise
 
     def _call(self, hook: Callable[..., T], *arguments: object, **keywords: object) -> T:
@@ -149,7 +149,7 @@ class Backend:
             error: Exception = wrapper.exception
         except TypeError as malformed:
             error = malformed
-        if isinstance(error, BuilderError | NeedsEmulation | OSError):
+        if isinstance(error, BuilderError | OSError):
             raise error
         if isinstance(error, subprocess.CalledProcessError):
             raise HookError(error.returncode, self._last_hook)

@@ -14,13 +14,14 @@ from packaging.requirements import Requirement
 
 from builder import events
 from builder.cache.store import digest
-from builder.cache.unpack import unpack
+from builder.cache.unpack import EARLIEST, unpack
+from builder.environment import cython
 from builder.environment.backend import SCRIPT_FOLDER, SOURCE, Backend, project_folder
 from builder.environment.clock import set_clock
 from builder.environment.deps import BuildDeps
-from builder.environment.fallback import TwinSandbox
+from builder.environment.fallback import Fallback, TwinSandbox
 from builder.environment.output import HookOutput
-from builder.environment.plan import BuildPlan, Needs
+from builder.environment.plan import EPOCH, PreparedPlan, Retry
 from builder.environment.rust import toolchain
 from builder.environment.rust.project import locked_crates, uses_rust
 from builder.environment.rust.registry import fetch_crates, registry_url
@@ -31,6 +32,7 @@ from builder.index.fetcher import Fetcher
 from builder.recipes.files import download_place
 from builder.records.model import Crate, Stage
 from builder.records.recipe import Recipe
+from builder.records.secrets import hider
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Command, Limits, Mount, Sandbox, SandboxSpec
 from builder.sandbox.session import open_sandbox
@@ -49,6 +51,7 @@ JOB_VARIABLES = (
     *("MAX_CONCURRENCY", "MAX_JOBS", "NPY_NUM_BUILD_JOBS"),
 )
 _PROBE_LOG = "/dev/shm/.pkg-config.log"
+_LARGEST_SOURCE = 10**8
 _PHASES = {"build": Phase.BUILD_DEPENDENCIES, "backend": Phase.BACKEND_DEPENDENCIES}
 
 
@@ -57,19 +60,22 @@ class BuildEnvironment:
 
     def __init__(
         self,
-        plan: BuildPlan,
+        prepared: PreparedPlan,
         roots: Roots,
         fetcher: Fetcher,
         settings: Settings,
         emit: Emit,
         cancel: threading.Event | None = None,
     ) -> None:
-        self.plan = plan
+        self.prepared = prepared
+        self.plan = prepared.plan
+        self.root = prepared.system.root
+        self.name, self.version = self.plan.sdist.name, self.plan.sdist.version
         self.variables: Mapping[str, str] = {}
         self.crates: Sequence[Crate] = ()
         self.jobs = 1
         self.installed: list[PinnedWheel] = []
-        self.output = HookOutput(emit)
+        self.output = HookOutput(emit, hider(prepared.plan.recipe))
         self._roots = roots
         self._fetcher = fetcher
         self._settings = settings
@@ -91,7 +97,17 @@ class BuildEnvironment:
     def peak_memory(self) -> int:
         return self._sandbox.peak_memory if self._sandbox else 0
 
-    def unpack_source(self) -> Needs | None:
+    @property
+    def source_date(self) -> int:
+        epoch = self.variables.get(EPOCH, "")
+        return int(epoch) if epoch.isdecimal() else EARLIEST
+
+    @property
+    def fallback(self) -> Fallback | None:
+        """The program for which the last command was abandoned, if it was."""
+        return self._sandbox.fallback if isinstance(self._sandbox, TwinSandbox) else None
+
+    def unpack_source(self) -> Retry | None:
         """Lay out the source, and all that the host fetches for it. No package code runs yet."""
         recipe, sdist, source = self.plan.recipe, self.plan.sdist, self.folder / "build/src"
         with events.phase(self._emit, Phase.FETCH, sdist.name):
@@ -99,9 +115,10 @@ class BuildEnvironment:
                 make_folder(self.folder / "build" / name)
             newest = unpack(sdist.archive, sdist.source.filename, source, self._settings)
             project = project_folder(source, recipe)
-            if recipe.rust is None and uses_rust(project, recipe.build_requires):
-                return Needs(Recipe(rust=True))
-            self.variables = self.plan.variables_at(newest)
+            is_open = recipe.rust is None and not self.plan.pins
+            if is_open and uses_rust(project, recipe.build_requires):
+                return Retry.adding(self.plan, Recipe(rust=True))
+            self.variables = self.prepared.variables_at(newest)
             self._place_downloads()
             if recipe.rust:
                 self.crates = self._fetch_crates(source)
@@ -111,10 +128,10 @@ class BuildEnvironment:
 
     def start(self) -> Backend:
         """Start the sandbox, apply the recipe's patches, and return the project's backend."""
-        recipe, root = self.plan.recipe, self.plan.system.root
+        recipe, root = self.plan.recipe, self.root
         self._emit(events.SandboxChosen(root.platform.machine, root.platform.python_series))
         self._venv = Venv(self.folder / "venv", root, self._roots, self._settings)
-        set_clock(self._venv.folder, self.plan, self.variables)
+        set_clock(self._venv.folder, root.python.name, self.plan, self.source_date)
         self._emit(events.DirectoryCreated(VENV))
         limits = limits_for(self._settings, seconds=recipe.timeout, memory=recipe.memory)
         self.spec = self._describe_sandbox(limits)
@@ -127,38 +144,32 @@ class BuildEnvironment:
                 cores=1 if recipe.jobs == 1 else max(1, limits.memory // MEMORY_PER_JOB),
             )
         )
-        if self.plan.twin:
+        if self.prepared.twin:
             self._sandbox = TwinSandbox(self._sandbox, self.folder / "shm")
         self._apply_patches(self._sandbox)
         return Backend(self.folder / "build", self._sandbox, recipe, self.output, self._emit)
 
     def install(
         self, deps: BuildDeps, requirements: Sequence[Requirement], stage: Stage
-    ) -> Needs | None:
+    ) -> Retry | None:
         """Install build requirements, on top of those that are there."""
         if stage == "backend" and not requirements:
             return None
         self._wanted += requirements
         with events.phase(self._emit, _PHASES[stage], self.plan.sdist.name):
             wheels = deps(self._wanted, self.installed, stage)
-            if isinstance(wheels, Needs):
+            if isinstance(wheels, Retry):
                 return wheels
             self.installed += wheels
             self._venv.install(wheels, self._emit)
-            if stage == "build":
-                self._cythonize()
+            if stage == "build" and self._sandbox:
+                self._cythonize(self._sandbox)
         return None
 
     def failed_probes(self) -> list[str]:
         """List what pkg-config last looked for in vain. Call `stop` first."""
-        name, limit = os.path.basename(_PROBE_LOG), 10**6
-        with (
-            suppress(BuildFailure),
-            open_untrusted(self.folder / "shm", name, limit=limit, cause=Cause.LIMIT) as file,
-        ):
-            text = file.read(limit).decode(errors="replace")
-            return re.findall(r"^([\w.+-]+) (?:.* )?NOT-FOUND$", text, re.MULTILINE)
-        return []
+        text = self._read(os.path.basename(_PROBE_LOG), "shm")
+        return re.findall(r"^([\w.+-]+) (?:.* )?NOT-FOUND$", text, re.MULTILINE)
 
     def stop(self) -> None:
         """End every process of the sandbox, and leave the files."""
@@ -177,8 +188,8 @@ class BuildEnvironment:
             place.chmod(0o644)
 
     def _fetch_crates(self, source: Path) -> Sequence[Crate]:
-        if self.plan.crates is not None:
-            return self.plan.crates
+        if self.plan.pins:
+            return self.plan.pins.crates
         try:
             crates = locked_crates(source)
         except BuildFailure as failure:
@@ -187,27 +198,26 @@ class BuildEnvironment:
             raise
         if not crates:
             return ()
-        index = registry_url(self._settings, self.plan.system.root)
+        index = registry_url(self._settings, self.root)
         return fetch_crates(crates, index, self._fetcher, self._emit)
 
     def _describe_sandbox(self, limits: Limits) -> SandboxSpec:
-        plan, folder = self.plan, self.folder
-        root, recipe = plan.system.root, plan.recipe
-        specs = gcc_specs(root.platform, recipe.c_flags, recipe.link_flags)
+        prepared, folder, root, recipe = self.prepared, self.folder, self.root, self.plan.recipe
+        specs = gcc_specs(root.platform, recipe.c_flags, recipe.cxx_flags, recipe.link_flags)
         mounts = [
             Mount(folder / "build", BUILD, writable=True),
             Mount(folder / "venv", VENV),
             Mount(SCRIPT_FOLDER, HOOKS),
             Mount(put_file(folder, "specs", specs), specs_path(root.platform)),
-            *plan.tools.mounts,
+            *prepared.tools.mounts,
         ]
-        if plan.twin:
-            mounts += plan.twin.mounts_emulating(plan.emulated or (), folder)
-        if plan.compile_cache:
-            inputs = digest(lock_digest(root.lock), specs, plan.tools.tools)
-            mounts = with_compile_cache(mounts, root, folder, plan.compile_cache, inputs)
+        if prepared.twin:
+            mounts += prepared.twin.mounts_emulating(self.plan.emulated, folder)
+        if prepared.compile_cache:
+            inputs = digest(lock_digest(root.lock), specs, prepared.tools.tools)
+            mounts = with_compile_cache(mounts, root, folder, prepared.compile_cache, inputs)
         if recipe.rust:
-            mounts += toolchain.mounts(root, folder, host_speed=plan.host_speed_rust)
+            mounts += toolchain.mounts(root, folder, host_speed=prepared.host_speed_rust)
         cores = self._settings.job_count
         self.jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // MEMORY_PER_JOB))
         cpuinfo = root.platform.cpuinfo + (recipe.cpuinfo or "")
@@ -222,21 +232,34 @@ class BuildEnvironment:
                 **self.variables,
             },
             cores=recipe.jobs and min(recipe.jobs, root.platform.cores),
-            network=plan.allow_network,
+            network=self.plan.allow_network,
         )
 
-    def _cythonize(self) -> None:
-        assert self._sandbox
+    def _cythonize(self, sandbox: Sandbox) -> None:
         for name in self.plan.recipe.cythonize:
             stem, _, suffix = name.rpartition(".")
-            language = ["--cplus"] if suffix == "cpp" else []
-            argv = [PYTHON, "-m", "cython", "-2", *language, "-I.", "-o", name, f"{stem}.pyx"]
-            if self._sandbox.run(Command(argv, SOURCE), self.output.add):
+            old = self._read(name)
+            flags = [f"-{cython.language_level(old, self._read(f'{stem}.pyx'))}"]
+            flags += ["--cplus"] if suffix == "cpp" else []
+            argv = [PYTHON, "-m", "cython", *flags, "-I.", "-o", name, f"{stem}.pyx"]
+            if sandbox.run(Command(argv, SOURCE), self.output.add):
                 message = f"Cython cannot generate {name} again."
                 lines = self.output.lines[-8:]
                 raise BuildFailure(
                     Cause.BUILD_ERROR, message, hint="Try a newer release.", lines=lines
                 )
+            if old:
+                cython.require_same_meaning(name, old, self._read(name))
+
+    def _read(self, name: str, folder: str = "build/src") -> str:
+        """Return a file that the guest could write, or nothing if it is not a regular one."""
+        limit, name = _LARGEST_SOURCE, os.path.normpath(name)
+        with (
+            suppress(BuildFailure),
+            open_untrusted(self.folder / folder, name, limit=limit, cause=Cause.LIMIT) as file,
+        ):
+            return file.read(limit).decode(errors="replace")
+        return ""
 
     def _apply_patches(self, sandbox: Sandbox) -> None:
         for patch in self.plan.recipe.patches:

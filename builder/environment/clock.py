@@ -3,26 +3,22 @@
 Compilers and CMake need no help: they go by SOURCE_DATE_EPOCH.
 """
 
-from collections.abc import Mapping
 from pathlib import Path
 
-from builder.cache.unpack import EARLIEST
-from builder.environment.plan import EPOCH, BuildPlan
+from builder.environment.plan import BuildPlan
 from builder.sandbox.guest_view import GUEST_SOURCES
 from builder.util.trees import put_file
 
 
-def set_clock(venv: Path, plan: BuildPlan, variables: Mapping[str, str]) -> None:
+def set_clock(venv: Path, python: str, plan: BuildPlan, source_date: int) -> None:
     """Give a virtual environment the clock that `plan` asks for, if that is not the real one."""
     if plan.recipe.fixed_clock:
-        epoch = variables.get(EPOCH, "")
-        seconds = int(epoch) if epoch.isdecimal() else EARLIEST
-        for_python, for_date = f"fixed={seconds}", f"@{seconds}"
+        for_python, for_date = f"fixed={source_date}", f"@{source_date}"
     elif plan.clock_ahead:
         for_python, for_date = f"ahead={plan.clock_ahead}", f"{plan.clock_ahead} seconds"
     else:
         return
-    module = f"lib/{plan.system.root.python.name}/site-packages/_builder_clock"
+    module = f"lib/{python}/site-packages/_builder_clock"
     put_file(venv, f"{module}.py", (GUEST_SOURCES / "clock.py").read_text())
     put_file(
         venv, f"{module}.pth", f"import _builder_clock as clock; clock.install({for_python})\n"

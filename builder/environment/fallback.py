@@ -11,6 +11,8 @@ from builder.targets.host_speed.twin import LARGE_PROGRAMS, SMALL_PROGRAMS
 from builder.util.text import printable
 
 EVERY_PROGRAM = "every program"
+ABANDONED = 256
+"""The status of a command that is to be run again. No process can end with it."""
 
 Emulated = Mapping[str, str]
 """The programs that get the emulated Python, each with the reason."""
@@ -19,12 +21,12 @@ _MOST_RESTARTS = 4
 _CRASHES = (-4, -6, -7, -11)
 
 
-class NeedsEmulation(Exception):
-    """The twin could not answer a program truly, and all of the build's processes have ended."""
+@dataclass(frozen=True)
+class Fallback:
+    """A program that the twin could not answer truly."""
 
-    def __init__(self, program: str, reason: str) -> None:
-        self.program = program
-        self.reason = reason
+    program: str
+    reason: str
 
     def added_to(self, emulated: Emulated) -> Emulated:
         """Return what to emulate in the next attempt.
@@ -46,13 +48,14 @@ def describe(program: str, reason: str) -> str:
     return f"Running {program} on the emulated Python: {subject}{reason}."
 
 
-@dataclass(frozen=True)
+@dataclass
 class TwinSandbox:
-    """A sandbox whose `run` raises NeedsEmulation when the twin has given way."""
+    """A sandbox in which a command fails, and `fallback` is set, if a program needs QEMU."""
 
     sandbox: Sandbox
     shared_memory: Path
     """The host's place for the guest's /dev/shm."""
+    fallback: Fallback | None = None
 
     @property
     def peak_memory(self) -> int:
@@ -69,12 +72,13 @@ class TwinSandbox:
             on_output(lines)
 
         status = self.sandbox.run(command, watch)
+        if status in _CRASHES or (status and overflows):
+            reason = "the build failed in a way that the twin can cause"
+            self.fallback = Fallback(EVERY_PROGRAM, reason)
         with suppress(OSError):
             program, _, reason = os.readlink(self.shared_memory / ".emulate").partition("\t")
-            raise NeedsEmulation(printable(program[:200]), printable(reason[:200]))
-        if status in _CRASHES or (status and overflows):
-            raise NeedsEmulation(EVERY_PROGRAM, "the build failed in a way that the twin can cause")
-        return status
+            self.fallback = Fallback(printable(program[:200]), printable(reason[:200]))
+        return ABANDONED if self.fallback else status
 
 
 def _time_overflows(lines: Sequence[str]) -> list[str]:

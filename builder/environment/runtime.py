@@ -1,53 +1,90 @@
-"""Where a finished wheel is tried: a root with only Python and the wheel's Debian packages."""
+"""Runs something on the target: in a root that has only what a board would have."""
 
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from builder.environment.venv import PinnedWheel, Venv
 from builder.events import Emit, ignore
 from builder.sandbox.guest_view import ENVIRONMENT, guest_view
-from builder.sandbox.protocol import Mount, Sandbox
+from builder.sandbox.protocol import Command, Limits, Mount, OnOutput, SandboxSpec
 from builder.sandbox.session import open_sandbox
-from builder.sandbox.watch import limits_for
+from builder.sandbox.terminal import attach
 from builder.settings import Settings
 from builder.targets.configure import VENV
 from builder.targets.debian.apt import ESSENTIAL
 from builder.targets.prepared import Preparer
 from builder.targets.roots import Root, Roots
 
-ACTIVATED = {"PATH": f"{VENV}/bin:{ENVIRONMENT['PATH']}", "VIRTUAL_ENV": VENV}
-"""The variables under which a command finds the installed wheels and their scripts."""
+_ACTIVATED = {"PATH": f"{VENV}/bin:{ENVIRONMENT['PATH']}", "VIRTUAL_ENV": VENV}
 
 
 @dataclass(frozen=True)
-class RuntimeEnvironment:
-    """Stands for a board. All of a package's code runs on the target's own Python here."""
+class Piped:
+    """Runs a command within limits, and passes its output on."""
+
+    on_output: OnOutput
+    limits: Limits
+    cancel: threading.Event | None = None
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Wheels in a virtual environment. All their code runs on the target's own Python."""
 
     root: Root
     roots: Roots
-    settings: Settings
+    venv: Path
 
-    def install(self, wheels: Sequence[PinnedWheel], folder: Path) -> None:
-        """Make a virtual environment in `folder`, to be mounted at VENV."""
-        Venv(folder, self.root, self.roots, self.settings).install(wheels, ignore)
-
-    @contextmanager
-    def open_sandbox(
-        self, mounts: Sequence[Mount], cancel: threading.Event | None, seconds: float | None = None
-    ) -> Iterator[Sandbox]:
-        limits = limits_for(self.settings, seconds=seconds)
+    def run(
+        self,
+        command: Command,
+        piped: Piped | None,
+        mounts: Sequence[Mount] = (),
+        *,
+        network: bool = False,
+    ) -> int:
+        """Run a command in a sandbox of its own, on the user's terminal unless it is `piped`."""
+        engine, root = self.roots.engine, self.root
         with self.roots.cache.scratch("guest") as folder:
-            spec = guest_view(self.root.path, self.root.platform, folder, mounts=mounts)
-            with open_sandbox(self.roots.engine, spec, limits, cancel=cancel) as sandbox:
-                yield sandbox
+            spec = guest_view(
+                root.path,
+                root.platform,
+                folder,
+                mounts=[Mount(self.venv, VENV), *mounts],
+                environment=_ACTIVATED,
+                network=network,
+            )
+            if not piped:
+                return run_on_terminal(self.roots, spec, command)
+            with open_sandbox(engine, spec, piped.limits, cancel=piped.cancel) as sandbox:
+                return sandbox.run(command, piped.on_output)
 
 
-def board_environment(
-    preparer: Preparer, packages: Sequence[str], settings: Settings, emit: Emit
-) -> RuntimeEnvironment:
+@contextmanager
+def install(
+    wheels: Sequence[PinnedWheel], root: Root, roots: Roots, settings: Settings
+) -> Iterator[Installation]:
+    with roots.cache.scratch("venv") as folder:
+        Venv(folder, root, roots, settings).install(wheels, ignore)
+        yield Installation(root, roots, folder)
+
+
+def board_root(preparer: Preparer, packages: Sequence[str], emit: Emit) -> Root:
     """Prepare a root for the user's own commands: it also has the tools that every Debian has."""
-    root = preparer.runtime_root([ESSENTIAL, *packages], emit)
-    return RuntimeEnvironment(root, preparer.roots, settings)
+    return preparer.runtime_root([ESSENTIAL, *packages], emit)
+
+
+def shell_command(words: Sequence[str], folder: str, prompt: str) -> Command:
+    """Return the user's command, or else a shell. A lone word is a line for bash, as in ssh."""
+    argv = ["bash", "-c", *words] if len(words) == 1 else words or ["bash", "--norc"]
+    # Not exec: as process 1, a command would ignore Ctrl-C and every other signal.
+    script = 'cd "$0" && "$@"; exit' if words else 'cd "$0" && exec "$@"'
+    return Command(["sh", "-c", script, folder, *argv], folder, {"PS1": f"{prompt}:\\w$ "})
+
+
+def run_on_terminal(roots: Roots, spec: SandboxSpec, command: Command) -> int:
+    spec = replace(spec, environment={**spec.environment, **command.environment})
+    return attach(roots.engine, spec, command.argv)

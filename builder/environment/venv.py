@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 from builder.cache.store import digest
 from builder.cache.unpack import EARLIEST
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Installed, Installing, ScriptsInstalled
-from builder.records.model import BuildRequirement
+from builder.records.model import BuildRequirement, Record
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.configure import VENV
@@ -30,6 +31,20 @@ class PinnedWheel:
 
     pin: BuildRequirement
     wheel: Path
+
+    @classmethod
+    def of(
+        cls, name: str, version: object, filename: str, cached: Path, record: Record | None = None
+    ) -> Self:
+        pin = BuildRequirement(
+            name=name,
+            version=str(version),
+            sha256=cached.name,
+            filename=filename,
+            url=None,
+            record=record,
+        )
+        return cls(pin, cached)
 
 
 class Venv:
@@ -105,6 +120,6 @@ class Venv:
         except Exception as error:  # installer's errors have no common root
             raise BuildFailure(
                 Cause.BAD_WHEEL,
-                f"The build requirement {wheel.pin.filename} cannot be installed: {error!s:.300}",
-                hint="Choose another version of it with --build-constraint.",
+                f"{wheel.pin.filename} cannot be installed: {error!s:.300}",
+                hint="Choose another version of it, with -c or --build-constraint.",
             ) from None

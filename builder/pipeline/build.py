@@ -11,24 +11,31 @@ from builder.events import Collecting, Emit
 from builder.index.candidate import Candidate
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, open_log, write_outputs
-from builder.pipeline.results import announce_reuse
+from builder.pipeline.verdicts import conclude
 from builder.records.journal import Journal
 from builder.records.model import Record
+from builder.records.recipe import Recipe
 from builder.sources.sdist import Spec
 
 
 def build_spec(
-    ctx: BuildContext, spec: Spec | Candidate, on_event: Emit, hashes: Collection[str] = ()
+    ctx: BuildContext,
+    spec: Spec | Candidate,
+    on_event: Emit,
+    hashes: Collection[str] = (),
+    *,
+    extra: Recipe | None = None,
 ) -> Result:
     """Build one package. Its sdist must have one of `hashes`, like `sha256:HEX`, if any."""
     with open_log(ctx, on_event) as log:
-        record = _cached_pin(ctx, spec, hashes, log.emit)
+        record = None if extra else _cached_pin(ctx, spec, hashes, log.emit)
         if record is None:
-            from builder.pipeline.package import build_package
+            from builder.pipeline.package import PackageBuilder
             from builder.pipeline.tracker import open_tracker
 
             with open_tracker(ctx, log.emit) as tracker:
-                record = build_package(ctx, spec, tracker, Journal(log.emit), hashes=hashes)
+                packages = PackageBuilder(ctx, tracker)
+                record = packages.build(spec, Journal(log.emit), hashes=hashes, extra=extra)
         return write_outputs(ctx, record, log)
 
 
@@ -44,5 +51,4 @@ def _cached_pin(
     ):
         return None
     emit(Collecting(str(spec)))
-    announce_reuse(record, emit)
-    return record
+    return conclude(record, ctx, emit, reused=True)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from builder.cache.store import Cache, digest
 from builder.errors import UsageError
+from builder.index.pip_config import with_pip_indexes
 from builder.index.urls import is_local, path_of
 from builder.pipeline.results import LocalFile, Results, SharedWheels
 from builder.settings import Settings
@@ -44,7 +45,7 @@ class BuildContext:
 
     def local_files(self, project: str) -> list[LocalFile]:
         """List what the indexes and --find-links places on this machine offer for a project."""
-        settings = self.settings
+        settings = with_pip_indexes(self.settings)
         places = (settings.index_url, *settings.extra_index_url, *settings.find_links)
         if all(_REMOTE.match(each) for each in (*places, *settings.package_index) if each):
             return []

@@ -8,13 +8,16 @@ from posixpath import basename
 import msgspec
 
 from builder.errors import BuildFailure
-from builder.events import ignore
+from builder.events import Emit, ignore
 from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
 from builder.targets.configure import owners
+from builder.targets.prepared import Preparer
 from builder.targets.roots import Lock, Root
 from builder.util.files import sha256_of
 from builder.util.trees import resolve_inside
+from builder.wheels.contents import library_stem
+from builder.wheels.opened import Opened
 
 _LIBRARY = re.compile(r"lib[\w.+-]+\.so[.\d]*")
 
@@ -28,6 +31,22 @@ def needed_packages(ctx: BuildContext, names: Collection[str], known: Lock = ())
             listed = locks.runtime(locks.current(ignore), sorted(names))
             found = {package.name: package for package in listed} | found
     return tuple(found[name] for name in sorted({*names} & found.keys()))
+
+
+def packages_with(libraries: Opened, preparer: Preparer, emit: Emit) -> list[str]:
+    """Name a package for each library that Debian has."""
+    # A name with no version comes last, since only a development package has that file.
+    files = sorted(libraries.files, key=lambda name: (name.endswith(".so"), name))
+    questions = [
+        *(("any-soname", s) for s in sorted(libraries.stems)),
+        *(("soname", f) for f in files),
+    ]
+    found: dict[str, str] = {}
+    for kind, name in questions:
+        if (stem := library_stem(name) if kind == "soname" else name) not in found:
+            for provider in preparer.contents(emit).providers(kind, name)[:1]:
+                found[stem] = provider.package
+    return list(found.values())
 
 
 def with_copied_libraries(wheel: Wheel, root: Root) -> Wheel:

@@ -14,22 +14,22 @@ from posixpath import basename
 import msgspec
 from packaging.requirements import Requirement
 
-from builder.cache.unpack import EARLIEST
 from builder.environment.build import BuildEnvironment
 from builder.environment.plan import EPOCH
-from builder.environment.runtime import RuntimeEnvironment
+from builder.environment.runtime import Piped, install
 from builder.environment.venv import PYTHON, PinnedWheel
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output
 from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
 from builder.sandbox.protocol import Command, Mount
+from builder.sandbox.watch import limits_for
 from builder.targets.configure import BUILD, VENDOR, VENV, owners
 from builder.util.files import open_untrusted
 from builder.util.trees import make_folder, put_file
 from builder.wheels.archive import WheelArchive, check_tags, open_wheel
-from builder.wheels.inspection import inspect
-from builder.wheels.rewrite import rewrite
+from builder.wheels.inspection import PI_5_PAGE, inspect_stored
+from builder.wheels.rewrite import store
 
 _TOOLS = (
     "auditwheel==6.8.2; python_version >= '3.10'",
@@ -38,32 +38,27 @@ _TOOLS = (
     "patchelf==0.17.2.4",
     "pyelftools==0.32",
 )
-_PI_5_PAGE = 16384
 # auditwheel puts the start of a library's hash in its name: libyaml-0-1a2b3c4d.so.2.0.9.
 _COPY = re.compile(r"[^/]+\.libs/([^/]+)-[0-9a-f]{8}(\.[^/]*)")
 
 
 def tools_for(wheel: Wheel, ctx: BuildContext, emit: Emit) -> list[Requirement]:
-    """List what `carry_libraries` needs, which is nothing for a wheel with no compiled code."""
+    """List what `repair` needs, which is nothing for a wheel with no compiled code."""
     platform = ctx.target.platform
-    with (
-        ctx.cache.scratch("inspect") as folder,
-        open_wheel(ctx.cache.path_of(wheel.sha256), wheel.filename, ctx.settings) as archive,
-    ):
-        if not inspect(archive, platform, folder).binaries:
-            emit(Noted("The wheel has no compiled code, so --manylinux leaves it as it is."))
-            return []
-    if platform.machine == "armv6l":
-        message = "manylinux has no tag for ARMv6."
+    if not inspect_stored(wheel, platform, ctx.cache, ctx.settings).binaries:
+        emit(Noted("The wheel has no compiled code, so --manylinux leaves it as it is."))
+        return []
+    if not platform.hardware.has_manylinux:
+        message = f"manylinux has no tag for {platform.machine}."
         raise BuildFailure(Cause.BAD_WHEEL, message, hint="Build without --manylinux.")
     return list(map(Requirement, _TOOLS))
 
 
-def carry_libraries(
+def repair(
     wheel: Wheel, tools: Sequence[PinnedWheel], env: BuildEnvironment, ctx: BuildContext, emit: Emit
 ) -> Wheel:
     """Return the canonical wheel that has its libraries inside, and the tag that it earns."""
-    root, settings, epoch = env.plan.system.root, ctx.settings, env.variables.get(EPOCH, "")
+    root, settings = env.root, ctx.settings
     with ctx.cache.scratch("manylinux") as folder:
         filename = _run_auditwheel(wheel, tools, env, folder, ctx, emit)
         limit, cause = settings.max_wheel_size, Cause.BAD_WHEEL
@@ -71,24 +66,13 @@ def carry_libraries(
             open_untrusted(folder, f"work/out/{filename}", limit=limit, cause=cause) as file,
             open_wheel(file, filename, settings) as archive,
         ):
-            check_tags(archive, root.platform)
+            check_tags(filename, root.platform)
             added = [name for name in archive.names if name not in wheel.members]
-            members = rewrite(
-                archive,
-                folder / "wheel",
-                timestamp=int(epoch) if epoch.isdecimal() else EARLIEST,
-                replaced=_realigned(archive, added, min(_PI_5_PAGE, root.platform.page_size)),
-            )
-        path = ctx.cache.add_file(folder / "wheel", move=True)
+            replaced = _realigned(archive, added, min(PI_5_PAGE, root.platform.page_size))
+            stored = store(archive, ctx.cache, timestamp=env.source_date, replaced=replaced)
     copied = [basename(copy[1] + copy[2]) for copy in map(_COPY.fullmatch, added) if copy]
-    return msgspec.structs.replace(
-        wheel,
-        filename=filename,
-        size=path.stat().st_size,
-        sha256=path.name,
-        members=members,
-        debian_packages=tuple(sorted(set(owners(root.path, copied).values()))),
-    )
+    packages = tuple(sorted(set(owners(root.path, copied).values())))
+    return msgspec.structs.replace(stored, debian_packages=packages)
 
 
 def _run_auditwheel(
@@ -100,9 +84,7 @@ def _run_auditwheel(
     emit: Emit,
 ) -> str:
     """Return the name of the repaired wheel, which is in `folder/work/out`."""
-    root = env.plan.system.root
-    runtime = RuntimeEnvironment(root, ctx.preparer.roots, ctx.settings)
-    runtime.install(tools, folder / "venv")
+    root = env.root
     work = make_folder(folder / "work")
     put_file(work, wheel.filename, ctx.cache.path_of(wheel.sha256).read_bytes())
     # Left alone, patchelf would align the segments that it adds for the smallest pages.
@@ -110,7 +92,6 @@ def _run_auditwheel(
     put_file(work, "bin/patchelf", patchelf, 0o755)
     # An extension may link to a library that the build left in its own folder.
     mounts = [
-        Mount(folder / "venv", VENV),
         Mount(env.folder / "build", BUILD),
         Mount(work, VENDOR, writable=True),
     ]
@@ -123,8 +104,9 @@ def _run_auditwheel(
         emit(Output(lines))
         last.extend(lines)
 
-    with runtime.open_sandbox(mounts, ctx.cancel) as sandbox:
-        status = sandbox.run(Command(argv, VENDOR, variables), listen)
+    piped = Piped(listen, limits_for(ctx.settings), ctx.cancel)
+    with install(tools, root, ctx.preparer.roots, ctx.settings) as installation:
+        status = installation.run(Command(argv, VENDOR, variables), piped, mounts)
     if status or len(made := os.listdir(work / "out")) != 1:
         raise BuildFailure(
             Cause.BAD_WHEEL,

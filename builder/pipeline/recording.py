@@ -1,93 +1,113 @@
-"""Makes a build's record, and emits its last events."""
+"""Makes a build's record, with nothing in it that is secret or the host's own."""
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
 from packaging.version import Version
 
-from builder import events
-from builder.errors import BuildFailure, Cause
-from builder.pipeline.attempt import Attempt
+from builder.errors import BuildFailure
 from builder.pipeline.context import BuildContext
 from builder.pipeline.debian_packages import needed_packages, with_copied_libraries
+from builder.pipeline.outcomes import Built, Failed, Run
+from builder.pipeline.verdicts import conclude
+from builder.records import secrets
 from builder.records.digest import inputs_digest
 from builder.records.journal import Journal
 from builder.records.model import BuildWarning, Failure, Host, Record, Repair
 from builder.records.recipe import Recipe
-from builder.sources.sdist import Sdist
-from builder.util.text import without_credentials
+from builder.records.revision import REVISION
+from builder.util.url_secrets import without_secrets
 from builder.version import __version__
 
 
 def make_record(
-    ctx: BuildContext,
-    journal: Journal,
-    sdist: Sdist | None,
-    attempt: Attempt,
-    repairs: Sequence[Repair] = (),
+    ctx: BuildContext, journal: Journal, outcome: Built | Failed, repairs: Sequence[Repair]
 ) -> Record:
-    """Describe the final attempt. Under --strict, a wheel with warnings becomes a failure."""
-    name, wheel, failure = attempt.name, attempt.wheel, attempt.failure
-    for warning in attempt.warnings:
-        journal(events.Warned(warning.kind, warning.message))
-    if ctx.settings.strict and attempt.warnings:
-        wheel, failure = None, _strict_failure(attempt.warnings)
-    if wheel:
-        folder = str(ctx.cache.path_of(wheel.sha256).parent)
-        journal(events.WheelCreated(name, wheel.filename, wheel.size, wheel.sha256, folder))
-    journal(events.Failed(name, failure) if failure else events.Succeeded(name))
-
-    def public(text: str) -> str:
-        return _without_host_paths(without_credentials(text), ctx.cache.folder)
-
-    plan = attempt.plan
-    root = plan.system.root if plan else None
-    record = Record(
-        package=name,
-        version=str(attempt.version) if attempt.version else None,
-        target=ctx.target.name,
-        status="failed" if failure else "built",
-        failure=_public_failure(failure, public) if failure else None,
-        warnings=tuple(BuildWarning(each.kind, public(each.message)) for each in journal.warnings),
-        repairs=tuple(_public_repair(each, public) for each in repairs),
-        apt_dependencies=attempt.apt_dependencies,
-        needed_packages=needed_packages(ctx, attempt.apt_dependencies, root.lock) if root else (),
-        reproducibility=attempt.reproducibility,
-        host_speed_tools=plan.host_speed_tools if plan else (),
-        started=journal.started,
-        timings=journal.timings,
-        peak_memory=attempt.peak_memory,
-        wheel=with_copied_libraries(wheel, root) if wheel and root else wheel,
-        source=sdist.source if sdist else None,
-        build_requirements=tuple(attempt.build_requires),
-        recipe=_public_recipe(attempt.recipe),
-        allow_network=ctx.settings.allow_network,
-        environment=_public_values(attempt.variables),
-        platform=ctx.target.platform,
-        crates=tuple(attempt.crates),
-        host_speed_rust=bool(plan and plan.host_speed_rust),
-        debian_packages=plan.system.root.lock if plan else (),
-        host=_host(ctx, attempt),
+    """Describe the final attempt. `conclude` has yet to judge its warnings."""
+    plan, update = outcome.plan, msgspec.structs.replace
+    public, conceal = _public_text(ctx, plan.recipe), secrets.concealer(plan.sdist.source.sha256)
+    recipe = _public_recipe(plan.recipe, conceal)
+    record = update(
+        _bare_record(ctx, journal, outcome.name, outcome.version, public),
+        source=plan.sdist.source,
+        recipe=recipe,
+        repairs=tuple(
+            update(
+                each,
+                problem=public(each.problem),
+                remedy=public(each.remedy),
+                recipe=_public_recipe(each.recipe, conceal),
+            )
+            for each in repairs
+        ),
     )
-    return msgspec.structs.replace(record, inputs_digest=inputs_digest(record))
+    if run := outcome.run:
+        record = update(
+            record,
+            host_speed_tools=run.prepared.host_speed_tools,
+            peak_memory=run.peak_memory,
+            build_requirements=tuple(run.requirements),
+            environment={k: recipe.environment.get(k, v) for k, v in run.variables.items()},
+            crates=tuple(run.crates),
+            host_speed_rust=run.prepared.host_speed_rust,
+            debian_packages=run.prepared.system.root.lock,
+            host=_host(ctx, record.host, run),
+        )
+    if isinstance(outcome, Failed):
+        record = update(record, failure=Failure.of(outcome.failure, public))
+    else:
+        root = outcome.run.prepared.system.root
+        record = update(
+            record,
+            status="built",
+            wheel=with_copied_libraries(outcome.wheel, root),
+            warnings=(*record.warnings, *_public_warnings(outcome.warnings, public)),
+            apt_dependencies=outcome.apt_dependencies,
+            needed_packages=needed_packages(ctx, outcome.apt_dependencies, root.lock),
+            reproducibility=outcome.reproducibility,
+        )
+    return update(record, inputs_digest=inputs_digest(record))
 
 
 def failed_record(
     ctx: BuildContext, journal: Journal, name: str, version: Version | None, failure: BuildFailure
 ) -> Record:
-    """Describe a package that failed before any attempt to build it."""
-    return make_record(ctx, journal, None, Attempt(Recipe(), name, version, failure=failure))
+    """Describe a package that failed before any attempt to build it, and say that it failed."""
+    public = _public_text(ctx, Recipe())
+    record = _bare_record(ctx, journal, name, version, public)
+    return conclude(
+        msgspec.structs.replace(record, failure=Failure.of(failure, public)), ctx, journal
+    )
 
 
-def _host(ctx: BuildContext, attempt: Attempt) -> Host:
+def _bare_record(
+    ctx: BuildContext,
+    journal: Journal,
+    name: str,
+    version: Version | None,
+    public: Callable[[str], str],
+) -> Record:
     uname, jobs = os.uname(), ctx.settings.job_count
-    host = Host(builder=__version__, machine=uname.machine, kernel=uname.release, jobs=jobs)
-    if not attempt.plan:
-        return host
-    engine, system = ctx.preparer.engine, attempt.plan.system
+    return Record(
+        revision=REVISION,
+        package=name,
+        version=str(version) if version else None,
+        target=ctx.target.name,
+        status="failed",
+        warnings=_public_warnings(journal.warnings, public),
+        started=journal.started,
+        timings=journal.timings,
+        allow_network=ctx.settings.allow_network,
+        platform=ctx.target.platform,
+        host=Host(builder=__version__, machine=uname.machine, kernel=uname.release, jobs=jobs),
+    )
+
+
+def _host(ctx: BuildContext, host: Host, run: Run) -> Host:
+    engine, system = ctx.preparer.engine, run.prepared.system
     return msgspec.structs.replace(
         host,
         engine=engine.name,
@@ -95,67 +115,41 @@ def _host(ctx: BuildContext, attempt: Attempt) -> Host:
         isolated=engine.isolated,
         pinned=bool(system.root.lock),
         tool_packages=system.tool_lock,
-        emulated_programs=dict(attempt.plan.emulated or {}),
+        emulated_programs=dict(run.prepared.plan.emulated),
     )
 
 
-def _strict_failure(warnings: Sequence[BuildWarning]) -> BuildFailure:
-    return BuildFailure(
-        Cause.BAD_WHEEL,
-        "The wheel has warnings, and --strict is on.",
-        hint="Mend them with a recipe, or build without --strict.",
-        lines=[f"{warning.kind}: {warning.message}" for warning in warnings],
-    )
+def _public_warnings(
+    warnings: Sequence[BuildWarning], public: Callable[[str], str]
+) -> tuple[BuildWarning, ...]:
+    return tuple(msgspec.structs.replace(w, message=public(w.message)) for w in warnings)
 
 
-def _public_failure(failure: BuildFailure, public: Callable[[str], str]) -> Failure:
-    return Failure(
-        cause=failure.cause,
-        message=public(failure.message),
-        hint=public(failure.hint),
-        lines=tuple(map(public, failure.lines)),
-        permanent=failure.permanent,
-    )
-
-
-def _public_repair(repair: Repair, public: Callable[[str], str]) -> Repair:
-    return msgspec.structs.replace(
-        repair,
-        problem=public(repair.problem),
-        remedy=public(repair.remedy),
-        recipe=_public_recipe(repair.recipe),
-    )
-
-
-def _public_values(variables: Mapping[str, str]) -> dict[str, str]:
-    return {name: without_credentials(value) for name, value in variables.items()}
-
-
-def _public_recipe(recipe: Recipe) -> Recipe:
-    """Take credentials out of URLs, and paths from local files. Hashes still pin both."""
+def _public_recipe(recipe: Recipe, conceal: secrets.Change) -> Recipe:
+    """Take secrets out of values and URLs, and paths from local files. Hashes still pin all."""
 
     def public(text: str) -> str:
-        return without_credentials(re.sub(r"file://\S*/", "file:///", text))
+        return without_secrets(re.sub(r"file://\S*/", "file:///", text))
 
+    recipe = secrets.with_changed_values(recipe, conceal)
     return msgspec.structs.replace(
         recipe,
         downloads=tuple(msgspec.structs.replace(d, url=public(d.url)) for d in recipe.downloads),
-        environment=_public_values(recipe.environment),
-        config_settings={
-            without_credentials(key): (
-                without_credentials(value)
-                if isinstance(value, str)
-                else tuple(map(without_credentials, value))
-            )
-            for key, value in recipe.config_settings.items()
-        },
+        config_settings={without_secrets(k): v for k, v in recipe.config_settings.items()},
         build_requires=tuple(map(public, recipe.build_requires)),
         build_constraints=tuple(map(public, recipe.build_constraints)),
     )
 
 
-def _without_host_paths(text: str, cache: Path) -> str:
-    for folder, stand_in in ((cache, "CACHE"), (Path.cwd(), "."), (Path.home(), "~")):
-        if len(folder.parts) > 1:
-            text = re.sub(rf"(?<![\w/.]){re.escape(str(folder))}(?![\w.-])", stand_in, text)
-    return text
+def _public_text(ctx: BuildContext, recipe: Recipe) -> Callable[[str], str]:
+    """Return what takes secrets and the host's paths out of a message."""
+    folders = {ctx.cache.folder: "CACHE", Path.cwd(): ".", Path(os.path.expanduser("~")): "~"}
+    hide = secrets.hider(recipe)
+
+    def public(text: str) -> str:
+        for folder, stand_in in folders.items():
+            if len(folder.parts) > 1:
+                text = re.sub(rf"(?<![\w/.]){re.escape(str(folder))}(?![\w.-])", stand_in, text)
+        return hide(text)
+
+    return public

@@ -16,25 +16,23 @@ from packaging.utils import canonicalize_version
 from packaging.version import Version
 
 from builder.cache.store import Cache, digest
-from builder.events import Emit, Succeeded, Warned, WheelReused
 from builder.index.pins import pinned_version
+from builder.index.pip_config import with_pip_indexes
 from builder.recipes.files import recipe_for, recipe_from_flags
 from builder.records.digest import platform_inputs
-from builder.records.model import BuildRequirement, Record, Source
+from builder.records.model import BuildRequirement, Record, Source, Verdict
 from builder.records.recipe import Recipe
+from builder.records.revision import REVISION
+from builder.records.storage import input_hashes
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings
+from builder.settings.declaration import Group
 from builder.sources.sdist import Sdist, Spec, expected_identity
-from builder.targets.debian.locks import stored_lock
+from builder.targets.debian.locks import TargetLock, stored_lock
 from builder.targets.definition import Target
 
 # Raise this when earlier results must not be reused.
-_FORMAT = 3
-_CHOOSING_FILES = (
-    *("index_url", "extra_index_url", "no_extra_index", "no_index", "find_links"),
-    *("package_index", "only_binary", "pre", "as_of"),
-)
-_BEARING_ON_THE_RESULT = (*_CHOOSING_FILES, "no_repair", "strict", "allow_network")
+_FORMAT = 4
 
 
 class SharedWheels(Protocol):
@@ -68,6 +66,19 @@ class Results:
     shared: SharedWheels | None
     local_files: Callable[[str], Sequence[LocalFile]]
 
+    @property
+    def target_lock(self) -> TargetLock | None:
+        return stored_lock(self.cache, self.target)
+
+    def is_of_current_lock(self, record: Record, at_its_start: TargetLock | None) -> bool:
+        """Say whether no `targets update` has come between a build's start and now."""
+        now = self.target_lock
+        if at_its_start and now:
+            return at_its_start.created == now.created
+        return not now or {p.sha256 for p in now.packages} <= {
+            p.sha256 for p in record.debian_packages
+        }
+
     def spec_key(self, spec: Spec) -> str:
         """Return the key of a request. Farms store it, so what it hashes must not change."""
         settings, (name, version) = self.settings, expected_identity(spec)
@@ -81,7 +92,7 @@ class Results:
     def offered(self, projects: Iterable[str]) -> str:
         """Hash where `projects` are looked for, and the files that this machine has of them."""
         files = [self.local_files(project) for project in sorted(projects)]
-        return digest(files, self._values(_CHOOSING_FILES))
+        return digest(files, self._settings_with_pips.inputs(Group.FILES))
 
     def for_pin(self, spec: Requirement) -> Record | None:
         """Return the result of the sdist that an exact pin led to last time."""
@@ -100,7 +111,7 @@ class Results:
         if (record := self._current(key, share=share)) or not (share and self.shared):
             return record
         with self.cache.scratch("shared") as folder:
-            if found := self.shared.get(key, folder):
+            if (found := self.shared.get(key, folder)) and found[0].revision == REVISION:
                 self.cache.add_file(found[1])
                 self.put(key, found[0])
         return self._current(key, share=share)
@@ -110,7 +121,7 @@ class Results:
             return
         stored = _Stored(record, self._offered_for(record)) if _is_settled(record) else None
         self.cache.save("results", self._local(key), stored)
-        if share and self.shared:
+        if stored and share and self.shared:
             self.shared.put(key, record, self.cache.path_of(record.wheel.sha256))
 
     def _current(self, key: str, *, share: bool) -> Record | None:
@@ -124,6 +135,8 @@ class Results:
             and all(self._still_built(pin, share=share) for pin in record.build_requirements)
             and self.cache.file(record.wheel.sha256)
         )
+        if holds:
+            self.cache.keep(input_hashes(record))
         return record if holds else None
 
     def _still_built(self, pin: BuildRequirement, *, share: bool) -> bool:
@@ -153,21 +166,22 @@ class Results:
 
     def _key(self, subject: object, recipe: Recipe) -> str:
         """Hash a request in the same way on every machine."""
-        lock, platform = stored_lock(self.cache, self.target), platform_inputs(self.target.platform)
+        lock, platform = self.target_lock, platform_inputs(self.target.platform)
         packages = [package.sha256 for package in lock.packages] if lock else None
-        options = self._values(_BEARING_ON_THE_RESULT)
+        options = self._settings_with_pips.inputs()
         return digest(subject, self.target.name, platform, packages, recipe, options)
 
-    def _values(self, names: Iterable[str]) -> list[object]:
-        """List these settings. Later ones count only when set, so that stored keys still hold."""
-        later = (self.settings.all_releases, self.settings.only_final)
-        return [*(getattr(self.settings, name) for name in names), *(later if any(later) else ())]
+    @property
+    def _settings_with_pips(self) -> Settings:
+        return with_pip_indexes(self.settings)
 
     def _local(self, key: str) -> str:
-        # An update may change only packages that builds add. The other two are no inputs, but
-        # someone who names them wants the record of a build that used them.
-        lock, settings = stored_lock(self.cache, self.target), self.settings
-        return digest(_FORMAT, key, lock and lock.created, settings.emulate_all, settings.engine)
+        lock, settings = self.target_lock, self.settings
+        # `engine` and `emulate_all` do not change the wheel. They are in the key so that the
+        # record shows the mode that was asked for.
+        modes = settings.emulate_all, settings.engine
+        # An update may change only packages that builds add, so the lock's date counts too.
+        return digest(_FORMAT, REVISION, key, lock and lock.created, *modes)
 
 
 def _is_settled(record: Record) -> bool:
@@ -178,17 +192,5 @@ def _is_settled(record: Record) -> bool:
         and not record.allow_network
         and "ccache" not in record.host_speed_tools
         and not any("file:" in text for text in requirements)
-        and all(warning.kind != "unchecked" for warning in record.warnings)
+        and all(warning.verdict is not Verdict.UNCHECKED for warning in record.warnings)
     )
-
-
-def announce_reuse(record: Record, emit: Emit) -> None:
-    wheel = record.wheel
-    assert wheel
-    pins = tuple((pin.name, pin.version) for pin in record.build_requirements)
-    built_at = record.started.isoformat()
-    emit(WheelReused(record.package, wheel.filename, wheel.size, wheel.sha256, built_at, pins))
-    for warning in record.warnings:
-        if warning.kind != "index":
-            emit(Warned(warning.kind, warning.message))
-    emit(Succeeded(record.package))

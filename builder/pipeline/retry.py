@@ -1,6 +1,6 @@
 """Decides what the next attempt at a build is, from how the last ones went."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
@@ -9,19 +9,19 @@ import msgspec
 from packaging.requirements import Requirement
 
 from builder.cache.unpack import unpack
-from builder.errors import BuildFailure, Cause
+from builder.environment.plan import BuildPlan, Retry
+from builder.errors import BuildFailure, Cause, WarningKind
 from builder.events import Emit, Repairing, RepairTakenBack, Warned
-from builder.pipeline.attempt import Attempt
 from builder.pipeline.context import BuildContext
 from builder.pipeline.history import History, LastFailure
-from builder.pipeline.other_targets import with_other_targets
+from builder.pipeline.outcomes import Built, Failed, Run
 from builder.recipes.declared import Declared
 from builder.recipes.diagnosis import Diagnosis
-from builder.recipes.repairs import explain_failure, propose_repairs, warnings_for
+from builder.recipes.other_targets import with_other_targets
+from builder.recipes.repairs import explain_failure, propose_repairs
 from builder.recipes.situation import Situation
-from builder.records.model import Repair, with_repairs
+from builder.records.model import Repair, Verdict, with_repairs
 from builder.records.recipe import Recipe
-from builder.sources.sdist import Sdist
 from builder.targets.debian.contents import Contents
 from builder.targets.debian.projects import DebianProject
 
@@ -47,15 +47,20 @@ class _Proposal:
 class RepairSearch:
     """Tries one repair at a time on top of the best attempt, and takes back those that fail."""
 
-    def __init__(self, ctx: BuildContext, sdist: Sdist, recipe: Recipe, emit: Emit) -> None:
+    def __init__(
+        self, ctx: BuildContext, plan: BuildPlan, confirm: Callable[[Built], Built], emit: Emit
+    ) -> None:
+        """`confirm` builds again, and so is kept for a wheel that nothing else is left to mend."""
         self.repairs: list[Repair] = []
         self._ctx = ctx
-        self._sdist = sdist
-        self._libraries_are_chosen = bool(recipe.apt)
+        self._sdist = plan.sdist
+        self._libraries_are_chosen = bool(plan.recipe.apt)
+        self._confirm = confirm
         self._emit = emit
-        self._history = History(ctx, sdist, recipe)
+        self._history = History(ctx, plan.sdist, plan.recipe)
         self._attempts = 0
-        self._best: Attempt | None = None
+        self._best: Built | Failed | None = None
+        self._is_confirming = False
         self._proposals: Iterator[_Proposal] = iter(())
         self._trying: _Proposal | None = None
         self._cleared: list[Diagnosis] = []
@@ -64,60 +69,49 @@ class RepairSearch:
             # A folder may have stopped naming what was once installed for it.
             if repair.kind != "build-requirement" or self._is_declared(repair.remedy):
                 self._announce(repair)
-        self._next: Recipe | None = with_repairs(recipe, self.repairs)
+        self.first_plan = replace(plan, recipe=with_repairs(plan.recipe, self.repairs))
 
-    def next_recipe(self) -> Recipe | None:
-        """Return the recipe for the next attempt, or None when there is nothing left to try."""
-        recipe, self._next = self._next, None
-        if recipe is None and self._best and (proposal := next(self._proposals, None)):
-            self._trying = proposal
-            self._announce(proposal.repair)
-            return self._best.recipe | proposal.repair.recipe
-        return recipe
-
-    def add(self, attempt: Attempt) -> None:
-        """Take in how the attempt with the last recipe went."""
+    def review(self, outcome: Built | Failed | Retry) -> Built | Failed | Retry:
+        """Take in how an attempt went. Return the next one, or else the one that came furthest."""
         self._attempts += 1
-        if needs := attempt.needs:
-            self._next = needs.added_to(attempt.recipe)
-            if needs.repair:
-                self._announce(needs.repair)
-        elif (
-            self._best and self._trying and not self._is_progress(self._best, attempt, self._trying)
-        ):
-            if attempt.failure and not _is_a_guess(self._trying):
-                self._beyond = self._beyond or (self._trying.repair, attempt.failure)
-            self._take_back(self._trying)
+        if isinstance(outcome, Retry):
+            if outcome.repair:
+                self._announce(outcome.repair)
+            return outcome
+        if self._is_confirming and isinstance(outcome, Built):
+            outcome = self._confirm(outcome)
+        best, tried = self._best, self._trying
+        if best and tried and not self._is_progress(best, outcome, tried):
+            self._take_back(tried, outcome)
         else:
-            self._best, self._proposals, self._beyond = attempt, self._propose(attempt), None
+            best = self._take(outcome)
+        proposal = next(self._proposals, None)
+        if not (proposal or self._is_confirming) and isinstance(best, Built):
+            self._is_confirming = True
+            best = self._take(self._confirm(best))
+            proposal = next(self._proposals, None)
+        if not proposal:
+            return self._finish(best)
+        self._trying = proposal
+        self._announce(proposal.repair)
+        return Retry(replace(best.plan, recipe=best.plan.recipe | proposal.repair.recipe))
 
-    @property
-    def best(self) -> Attempt:
-        """The attempt that has come furthest."""
-        assert self._best
-        return self._best
+    def _take(self, outcome: Built | Failed) -> Built | Failed:
+        self._best, self._proposals, self._beyond = outcome, self._propose(outcome), None
+        return outcome
 
-    def settle(self, attempt: Attempt, repairs: Sequence[Repair]) -> None:
-        """Take an attempt that was made after the search as the best, with its repairs."""
-        self._best = attempt
-        self.repairs += repairs
-
-    def finish(self) -> Attempt:
-        """Return the attempt that came furthest, with its wheel or its failure, and note it."""
-        best = self.best
-        if best.wheel:
-            self._history.note_success(self.repairs, best.build_requires)
-            if best.forced_name:
-                problem = f"No installer on the target takes {best.forced_name}."
-                remedy = "the target's own platform tag"
-                self._announce(Repair(kind="tag", problem=problem, remedy=remedy, recipe=Recipe()))
-            return replace(
-                best, warnings=[*best.warnings, *warnings_for(self.repairs, best.output)]
-            )
-        failure = best.failure or self._furthest_failure() or self._explain(best).failure()
+    def _finish(self, best: Built | Failed) -> Built | Failed:
+        """Note the repairs that worked, or the failure."""
+        if isinstance(best, Built):
+            self._history.note_success(self.repairs, best.run.requirements)
+            for repair in best.repairs:
+                self._announce(repair)
+            return best
+        failure = best.failure
+        if best.hook and best.run:
+            failure = self._furthest_failure() or self._explain(best, best.run).failure()
         mended = with_repairs(Recipe(), self.repairs)
-        note = LastFailure(best.failed_hook, failure.message, failure.lines, mended)
-        self._history.note_failure(note)
+        self._history.note_failure(LastFailure(best.hook, failure.message, failure.lines, mended))
         return replace(best, failure=failure)
 
     def _furthest_failure(self) -> BuildFailure | None:
@@ -128,11 +122,11 @@ class RepairSearch:
         message = f"{repair.problem} Trying with {repair.remedy} failed too. {failure.message}"
         return BuildFailure(failure.cause, message, hint=failure.hint, lines=failure.lines)
 
-    def _propose(self, attempt: Attempt) -> Iterator[_Proposal]:
-        if self._ctx.settings.no_repair or not (attempt.findings and attempt.plan):
+    def _propose(self, attempt: Built | Failed) -> Iterator[_Proposal]:
+        if self._ctx.settings.no_repair or not (attempt.findings and attempt.run):
             return
         tried: list[Recipe] = []
-        for finding, repair in propose_repairs(self._situation(attempt)):
+        for finding, repair in propose_repairs(self._situation(attempt, attempt.run)):
             retried = repair.kind == "retry" and any(r.kind == "retry" for r in self.repairs)
             if self._attempts >= _MOST_ATTEMPTS or len(tried) >= _MOST_FRUITLESS or retried:
                 return
@@ -146,22 +140,26 @@ class RepairSearch:
         self.repairs.append(repair)
         self._emit(Repairing(repair.problem, repair.remedy))
 
-    def _take_back(self, proposal: _Proposal) -> None:
+    def _take_back(self, proposal: _Proposal, outcome: Built | Failed) -> None:
+        if isinstance(outcome, Failed) and not (outcome.hook or _is_a_guess(proposal)):
+            self._beyond = self._beyond or (proposal.repair, outcome.failure)
         self._cleared.append(proposal.finding)
         self._emit(RepairTakenBack(proposal.repair.remedy))
         self.repairs[proposal.position :] = [
             msgspec.structs.replace(each, kept=False) for each in self.repairs[proposal.position :]
         ]
 
-    def _is_progress(self, before: Attempt, after: Attempt, proposal: _Proposal) -> bool:
-        if after.failure and not after.findings and not before.wheel:
+    def _is_progress(
+        self, before: Built | Failed, after: Built | Failed, proposal: _Proposal
+    ) -> bool:
+        if isinstance(before, Built):
+            return isinstance(after, Built) and _is_better(before, after, proposal.finding)
+        if isinstance(after, Built):
+            return True
+        if not after.findings:
             return self._outranks(after.failure.cause, proposal.repair)
-        if bool(before.wheel) != bool(after.wheel):
-            return bool(after.wheel)
         if _key(proposal.finding) in map(_key, after.findings):
             return False
-        if after.wheel:
-            return True
         was, now = (next(f for f in each.findings if not f.quiet) for each in (before, after))
         if proposal.repair.kind == "older-tools":
             # Old tools fail in ways of their own. Only a failure that is understood is a step on.
@@ -174,18 +172,17 @@ class RepairSearch:
         got_further = cause in _LATER_CAUSES and repair.kind not in _GUESSES
         return cause.transient or cause is Cause.TIMEOUT or by_hand or got_further
 
-    def _situation(self, attempt: Attempt) -> Situation:
-        assert attempt.plan
+    def _situation(self, attempt: Built | Failed, run: Run) -> Situation:
         return Situation(
             sdist=self._sdist,
-            recipe=attempt.recipe,
-            root=attempt.plan.system.root,
-            requirements=attempt.build_requires,
+            recipe=attempt.plan.recipe,
+            root=run.prepared.system.root,
+            requirements=run.requirements,
             findings=attempt.findings,
             contents=lambda: self._contents,
             declared=lambda: self._declared,
             debian=lambda: self._debian,
-            failed_probes=attempt.failed_probes,
+            failed_probes=attempt.failed_probes if isinstance(attempt, Failed) else (),
         )
 
     def _is_declared(self, requirement: str) -> bool:
@@ -197,7 +194,7 @@ class RepairSearch:
         sdist = self._sdist
         with self._ctx.cache.scratch("declared") as folder:
             unpack(sdist.archive, sdist.source.filename, folder / "src", self._ctx.settings)
-            return Declared.read(folder / "src")
+            return Declared.read(folder / "src", self._ctx.target.platform.markers())
 
     @cached_property
     def _contents(self) -> Contents | None:
@@ -219,9 +216,21 @@ class RepairSearch:
             self._emit(Warned("index", message))
             return None
 
-    def _explain(self, attempt: Attempt) -> Diagnosis:
-        finding = explain_failure(self._situation(attempt), self._cleared)
-        return with_other_targets(finding, attempt, self._ctx)
+    def _explain(self, failed: Failed, run: Run) -> Diagnosis:
+        situation = self._situation(failed, run)
+        finding = explain_failure(situation, self._cleared)
+        return with_other_targets(finding, situation, self._ctx.preparer)
+
+
+def _is_better(before: Built, after: Built, finding: Diagnosis) -> bool:
+    """Say whether a wheel has lost the fault that was found in an earlier one, and gained none."""
+    was, now = (
+        {w.kind for w in b.warnings if w.verdict is Verdict.BROKEN} for b in (before, after)
+    )
+    if finding.rule == WarningKind.UNREPRODUCIBLE:
+        return now < was and after.reproducibility is not None
+    # A new fault that has a finding of its own may be mended next.
+    return _key(finding) not in map(_key, after.findings) and bool(now <= was or after.findings)
 
 
 def _is_a_guess(proposal: _Proposal) -> bool:

@@ -2,19 +2,20 @@
 
 import shlex
 from collections.abc import Callable, Sequence
-from contextlib import suppress
-from dataclasses import replace
 
 from builder.environment.backend import HookError
+from builder.environment.build import BuildEnvironment
+from builder.environment.plan import BuildPlan, Retry
+from builder.environment.runtime import run_on_terminal, shell_command
 from builder.events import Emit
-from builder.pipeline.attempt import open_build_environment
+from builder.pipeline.attempt import in_build_environment, install_requirements
 from builder.pipeline.context import BuildContext
 from builder.pipeline.history import History, LastFailure
-from builder.pipeline.package import make_plan, resolved_deps
+from builder.pipeline.outcomes import Failed, until_settled
+from builder.pipeline.package import PackageBuilder
 from builder.pipeline.tracker import open_tracker
 from builder.recipes.files import load_recipe
 from builder.records.model import with_repairs
-from builder.sandbox.terminal import attach
 from builder.sources.fetch import fetch_source
 from builder.sources.sdist import Spec
 
@@ -32,37 +33,26 @@ def open_shell(
         history = History(ctx, sdist, recipe)
         failure, recipe = history.last_failure(), with_repairs(recipe, history.repairs())
         recipe = failure.recipe | recipe if failure else recipe
-        while True:
-            plan = make_plan(ctx, sdist, recipe, emit)
-            deps = resolved_deps(ctx, plan, tracker, emit)
-            with open_build_environment(ctx, plan, emit) as env:
-                if not (needs := env.unpack_source()):
-                    backend = env.start()
-                    # It may be the very failure that is to be looked at.
-                    with tracker.track(sdist, emit), suppress(HookError):
-                        needs = env.install(
-                            deps, backend.static_requires(), "build"
-                        ) or env.install(
-                            deps, backend.get_requires_for_build_wheel(sdist.name), "backend"
-                        )
-                if needs:
-                    recipe = needs.added_to(recipe)
-                    continue
-                env.stop()
-                greet(shlex.join(["python", "-c", backend.build_call()]), failure)
-                variables = {**env.spec.environment, "PS1": f"{sdist.name}:\\w$ "}
-                argv = shell_argv(backend.folder, command)
-                return attach(ctx.preparer.engine, replace(env.spec, environment=variables), argv)
+        packages = PackageBuilder(ctx, tracker)
 
+        def enter(env: BuildEnvironment) -> int | Retry:
+            if retry := env.unpack_source():
+                return retry
+            backend, deps = env.start(), packages.resolved_deps(env, emit)
+            try:
+                with tracker.track(sdist, emit):
+                    if retry := install_requirements(env, backend, deps):
+                        return retry
+            except HookError:  # It may be the very failure that is to be looked at.
+                if env.fallback:
+                    raise
+            env.stop()
+            greet(shlex.join(["python", "-c", backend.build_call()]), failure)
+            shell = shell_command(command, backend.folder, sdist.name)
+            return run_on_terminal(ctx.preparer.roots, env.spec, shell)
 
-def shell_argv(folder: str, command: Sequence[str]) -> list[str]:
-    """Return what runs `command` in `folder`. A lone word is a line for the shell, as in ssh."""
-    words = ["bash", "-c", *command] if len(command) == 1 else command or ["bash", "--norc"]
-    # Not exec: as process 1, a command would ignore Ctrl-C and every other signal.
-    return [
-        "sh",
-        "-c",
-        'cd "$0" && "$@"; exit' if command else 'cd "$0" && exec "$@"',
-        folder,
-        *words,
-    ]
+        first = BuildPlan(sdist, recipe, ctx.settings.allow_network)
+        ending = until_settled(first, lambda plan: in_build_environment(ctx, plan, enter, emit))
+    if isinstance(ending, Failed):
+        raise ending.failure
+    return ending

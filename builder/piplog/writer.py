@@ -7,7 +7,8 @@ from datetime import datetime
 
 from builder import events as e
 from builder.events import Phase
-from builder.util.text import format_size, printable, without_credentials
+from builder.util.text import format_size, printable
+from builder.util.url_secrets import without_secrets
 
 _STEPS = {
     Phase.BUILD_DEPENDENCIES: "Installing build dependencies",
@@ -61,7 +62,7 @@ class _Lines:
                 self._nested = self._nested or _Lines()
                 return (2 * _STEP + line for line in self._nested.of(inner))
             case _:
-                return (printable(without_credentials(line)) for line in self._own(event))
+                return (printable(without_secrets(line)) for line in self._own(event))
 
     def _own(self, event: e.Event) -> Iterator[str]:
         yield from _searching(event)

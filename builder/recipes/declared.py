@@ -3,18 +3,19 @@
 import ast
 import re
 import tomllib
-import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from builder.index.filenames import parse_requirement
 from builder.util.files import walk
+from builder.util.python_source import parse_python
 from builder.util.text import decode
 
 _BUILD_TOOLS = {
@@ -34,7 +35,9 @@ _REQUIREMENTS_FILE = re.compile(
     r"[^/]*requirements[^/]*\.(txt|in)|requirements/[^/]+\.(txt|in)"
     r"|(src/)?[^/]+\.egg-info/requires\.txt"
 )
-_EXTERNAL = re.compile(r"(?:dep|pkg):(?:generic|github/[^/]+|virtual/\w+)/([\w.+-]{2,})(?!.*;)")
+_EXTERNAL = re.compile(
+    r"(?:dep|pkg):(?:generic|github/[^/]+|virtual/\w+)/([\w.+-]{2,})[^;]*(?:;(.*))?"
+)
 _VIRTUAL = {"fortran": "gfortran", "blas": "openblas", "lapack": "openblas"}
 _LARGEST_FILE = 10**6
 _UNREADABLE = (ValueError, SyntaxError, RecursionError, MemoryError, AttributeError, TypeError)
@@ -56,7 +59,7 @@ class Declared:
     """The C and C++ files that Cython made from a `.pyx` file beside them."""
 
     @classmethod
-    def read(cls, source: Path) -> Self:
+    def read(cls, source: Path, markers: Mapping[str, str]) -> Self:
         """Read a source's requirements as data. None of its code runs."""
         entries = (entry for entry in walk(source) if entry.is_file(follow_symlinks=False))
         files = tuple(str(Path(entry.path).relative_to(source)) for entry in entries)
@@ -70,7 +73,7 @@ class Declared:
             on_an_index=frozenset(canonicalize_name(each.name) for each in named) - elsewhere,
             elsewhere=elsewhere,
             files=files,
-            external=tuple(_external(source / "pyproject.toml")),
+            external=tuple(_external(source / "pyproject.toml", markers)),
             probed=tuple(_probed(source / "setup.py")),
             generated=tuple(_generated(source, files)),
         )
@@ -103,12 +106,13 @@ def _text(path: Path) -> str:
         return decode(file.read(_LARGEST_FILE))
 
 
-def _external(pyproject: Path) -> Iterator[str]:
+def _external(pyproject: Path, markers: Mapping[str, str]) -> Iterator[str]:
     with suppress(*_UNREADABLE):
         table = tomllib.loads(_text(pyproject)).get("external", {})
         for key in ("build-requires", "host-requires"):
             for match in filter(None, map(_EXTERNAL.match, table.get(key, []))):
-                yield _VIRTUAL.get(match[1], match[1])
+                if not match[2] or Marker(match[2]).evaluate(markers):
+                    yield _VIRTUAL.get(match[1], match[1])
 
 
 def _probed(setup_py: Path) -> Iterator[str]:
@@ -157,9 +161,7 @@ def _in_pyproject(document: dict[str, Any]) -> Iterator[str]:
 
 def _in_setup_py(text: str) -> Iterator[str]:
     """Yield the strings in each list that is given a name such as `install_requires`."""
-    with warnings.catch_warnings(action="ignore"):
-        tree = ast.parse(text)
-    for node in ast.walk(tree):
+    for node in ast.walk(parse_python(text)):
         match node:
             case ast.keyword(str(name), value) | ast.Assign([ast.Name(name)], value):
                 named = [(name, value)]

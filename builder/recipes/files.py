@@ -13,7 +13,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from builder.errors import UsageError
+from builder.errors import UsageError, WarningKind
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
 from builder.settings import Settings, parse_moment
@@ -28,6 +28,7 @@ class _Scope(msgspec.Struct, kw_only=True):
     targets: tuple[str, ...] = ()
     patches: tuple[str, ...] = ()
     memory: Size | None = None
+    accept: tuple[WarningKind, ...] = ()
 
 
 def load_recipe(sdist: Sdist, settings: Settings, target: str, *, top_level: bool) -> Recipe:
@@ -39,17 +40,31 @@ def load_recipe(sdist: Sdist, settings: Settings, target: str, *, top_level: boo
 def recipe_for(settings: Settings, name: str, version: Version | None, target: str) -> Recipe:
     """Merge all the recipe files for a release: ours first, so that the user's win."""
     merged = Recipe()
-    for path in _recipe_files(settings):
-        scope, recipe = _read(path)
+    for _, recipe in _matching(settings, name, version, target):
+        merged |= recipe
+    constraints = read_constraints(settings.build_constraint)
+    return merged | Recipe(build_constraints=tuple(map(str, constraints)))
+
+
+def accepted_kinds(
+    settings: Settings, name: str, version: Version | str | None, target: str
+) -> set[WarningKind]:
+    """Return what --accept and the recipes accept for a release. It is no input of the build."""
+    scopes = (scope for scope, _ in _matching(settings, name, version, target))
+    return {*settings.accept, *(kind for scope in scopes for kind in scope.accept)}
+
+
+def _matching(
+    settings: Settings, name: str, version: Version | str | None, target: str
+) -> Iterator[tuple[_Scope, Recipe]]:
+    for scope, recipe in map(_read, _recipe_files(settings)):
         versions = SpecifierSet(scope.versions)
         if (
             canonicalize_name(scope.package) == name
             and (versions.contains(version, prereleases=True) if version else not versions)
             and {target, base_name(target)} & {*(scope.targets or [target])}
         ):
-            merged |= recipe
-    constraints = read_constraints(settings.build_constraint)
-    return merged | Recipe(build_constraints=tuple(map(str, constraints)))
+            yield scope, recipe
 
 
 def recipe_from_flags(settings: Settings) -> Recipe:

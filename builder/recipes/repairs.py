@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from posixpath import basename
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -14,22 +15,24 @@ from builder.errors import Cause
 from builder.recipes.diagnosis import Diagnosis
 from builder.recipes.situation import Remedy, Situation
 from builder.recipes.system import as_debian_builds_it, external, probed, system_packages
-from builder.records.model import BuildWarning, Repair
+from builder.records.model import Repair
 from builder.records.recipe import Recipe
 from builder.util.text import listed
 
 SYSTEM_CATEGORIES = ("header", "library", "soname", "pkg-config", "cmake", "program", "prose")
 
-_RASPBERRY_PI = (
+RASPBERRY_PI = (
     "Hardware\t: BCM2835\nRevision\t: a02082\nModel\t\t: Raspberry Pi 3 Model B Rev 1.2\n"
 )
+ANOTHER_PI = "Hardware\t: BCM2835\nRevision\t: c03111\nModel\t\t: Raspberry Pi 4 Model B Rev 1.1\n"
+
+_WITHOUT = {
+    "clock": ("the clock stopped at SOURCE_DATE_EPOCH", Recipe(fixed_clock=True)),
+    "job count": ("one job", Recipe(jobs=1)),
+}
 _GOES_STALE_AFTER = timedelta(days=90)
 # Build requirements that cannot be why C fails to compile.
 _PACKAGING_TOOLS = {"packaging", "setuptools", "wheel"}
-_LAX_C = re.compile(
-    r"warning: .*\[-W(implicit-function-declaration|implicit-int|incompatible-pointer-types"
-    r"|int-conversion|return-mismatch|declaration-missing-parameter-type)\]"
-)
 
 
 def propose_repairs(situation: Situation) -> Iterator[tuple[Diagnosis, Repair]]:
@@ -79,30 +82,6 @@ def explain_failure(situation: Situation, cleared: Sequence[Diagnosis]) -> Diagn
     return replace(finding, cause=cause, message=message, hint=hint)
 
 
-def warnings_for(repairs: Sequence[Repair], output: Sequence[str]) -> Iterator[BuildWarning]:
-    """Warn of each kept repair that may have changed what the package's code means."""
-    for repair in (each for each in repairs if each.kept):
-        if "-fpermissive" in repair.recipe.c_flags:
-            places = dict.fromkeys(line.strip()[:200] for line in output if _LAX_C.search(line))
-            message = (
-                "The C code compiled only with -fpermissive. A function that is called undeclared, "
-                "or with the wrong types, may misbehave on the board. A patch in a recipe can mend "
-                "the code."
-            )
-            yield BuildWarning("compiler", "\n".join([message, *list(places)[:5]]))
-        if repair.recipe.cythonize:
-            message = (
-                f"Cython made {listed(repair.recipe.cythonize, 5)} anew, without any directives "
-                "that the package's authors gave it from outside the files."
-            )
-            yield BuildWarning("compiler", message)
-        if repair.kind == "board":
-            message = (
-                "The build was shown a Raspberry Pi 3, and may have chosen code for that model."
-            )
-            yield BuildWarning("board", message)
-
-
 def _explain_module(finding: Diagnosis, situation: Situation) -> Diagnosis:
     module, declared = finding.subject, situation.declared()
     name = declared.distribution_for(module)
@@ -134,11 +113,27 @@ def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iter
         case "crash":
             yield "retry", "the same inputs once more", Recipe()
         case "board":
-            yield "board", "a Raspberry Pi in /proc/cpuinfo", Recipe(cpuinfo=_RASPBERRY_PI)
+            yield "board", "a Raspberry Pi in /proc/cpuinfo", Recipe(cpuinfo=RASPBERRY_PI)
         case "memory":
             yield "one-job", "one job", Recipe(jobs=1)
         case "c-flag":
             yield "compiler-flag", finding.flag, Recipe(c_flags=(finding.flag,))
+        case "c-and-c++-flag":
+            flags = (finding.flag,)
+            yield "compiler-flag", finding.flag, Recipe(c_flags=flags, cxx_flags=flags)
+        case "page-size":
+            shipped = set(map(basename, situation.declared().files))
+            if not shipped.issuperset(map(basename, finding.lines)):
+                yield "compiler-flag", finding.flag, Recipe(link_flags=(finding.flag,))
+        case "circumstances":
+            remedies, recipes = zip(
+                *map(_WITHOUT.__getitem__, finding.subject.split(",")), strict=True
+            )
+            yield "reproducibility", " and ".join(remedies), recipes[0] | recipes[-1]
+        case "host-speed":
+            if ".so" in finding.subject:
+                yield "reproducibility", "the emulated assembler", Recipe(emulated_assembler=True)
+            yield "reproducibility", "every tool emulated", Recipe(emulate_all=True)
         case "link-flag":
             yield "compiler-flag", finding.flag, Recipe(link_flags=(finding.flag,))
         case "requirement" | "module":
@@ -212,5 +207,7 @@ def _earliest_tools(python_series: str) -> list[datetime]:
 
 def mendable_in_a_wheel(findings: Sequence[Diagnosis]) -> list[Diagnosis]:
     """Keep the findings that a repair can mend in a wheel that was built but lacks something."""
-    mendable = {*SYSTEM_CATEGORIES, "link-flag", "c-flag", "old-python"} - {"soname"}
+    mendable = {*SYSTEM_CATEGORIES, "link-flag", "c-flag", "c-and-c++-flag", "old-python"} - {
+        "soname"
+    }
     return [finding for finding in findings if finding.category in mendable and not finding.quiet]

@@ -1,6 +1,6 @@
 """The record of one build. `docs/record.schema.json` is generated from these types."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime
 from enum import StrEnum
 from functools import reduce
@@ -100,8 +100,12 @@ class BuildWarning(msgspec.Struct, frozen=True, omit_defaults=True):
     hint: str = ""
     cause: Cause | None = None
     """Why a check could not be made."""
-    missing_module: str = ""
-    """The module that an import lacked, if another distribution could bring it."""
+    lacks: str = ""
+    """The module or library that was missing, if another distribution could bring it."""
+
+    @property
+    def is_fatal(self) -> bool:
+        return self.verdict is not Verdict.WARNING and not self.accepted
 
 
 class Repair(msgspec.Struct, frozen=True, kw_only=True):
@@ -125,10 +129,24 @@ class Failure(msgspec.Struct, frozen=True, kw_only=True):
     def exit_status(self) -> int:
         return 1 if self.permanent else self.cause.exit_status
 
+    @classmethod
+    def of(cls, error: BuildFailure, shown: Callable[[str], str] = str) -> "Failure":
+        return cls(
+            cause=error.cause,
+            message=shown(error.message),
+            hint=shown(error.hint),
+            lines=tuple(map(shown, error.lines)),
+            permanent=error.permanent,
+        )
+
+    def error(self, kind: type[BuildFailure] = BuildFailure) -> BuildFailure:
+        return kind(
+            self.cause, self.message, hint=self.hint, lines=self.lines, permanent=self.permanent
+        )
+
     def passed_on(self, context: str, kind: type[BuildFailure] = BuildFailure) -> BuildFailure:
         """Return this as the failure of something that needed the build, as `context` explains."""
-        message = f"{context} {self.message}"
-        return kind(self.cause, message, hint=self.hint, lines=self.lines, permanent=self.permanent)
+        return msgspec.structs.replace(self, message=f"{context} {self.message}").error(kind)
 
 
 class Reproducibility(msgspec.Struct, frozen=True, kw_only=True):
@@ -181,6 +199,8 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     """One build: what was asked, what came of it, and every input."""
 
     schema: int = SCHEMA
+    revision: int = 0
+    """Of builder's own part of the build."""
     package: str
     version: str | None
     target: Word
@@ -215,6 +235,23 @@ class Record(msgspec.Struct, frozen=True, kw_only=True):
     debian_packages: tuple[DebianPackage, ...] = ()
 
     host: Host
+
+    @property
+    def exit_status(self) -> int:
+        """What `builder run` exits with. An unreproducible wheel is kept, and gives 1."""
+        if self.failure:
+            return self.failure.exit_status
+        return int(any(each.is_fatal for each in self.warnings))
+
+    def require_wheel(self, context: str, kind: type[BuildFailure] = BuildFailure) -> Wheel:
+        """Return the wheel, or raise the failure, for something that needed the build."""
+        if self.wheel:
+            return self.wheel
+        raise (
+            self.failure.passed_on(context, kind)
+            if self.failure
+            else kind(Cause.BAD_WHEEL, context)
+        )
 
 
 def with_repairs(recipe: Recipe, repairs: Iterable[Repair]) -> Recipe:

@@ -8,7 +8,7 @@ from msgspec import Meta
 
 PackageName = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9.+-]+\Z")]
 Sha256 = Annotated[str, Meta(pattern=r"^[0-9a-f]{64}\Z")]
-Flag = Annotated[str, Meta(pattern=r"^-[\w.,=+/-]+\Z")]
+Flag = Annotated[str, Meta(pattern=r"^-[\w.,:=+/$-]+\Z")]
 Variable = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*\Z")]
 
 
@@ -43,6 +43,7 @@ class Recipe(
     cpuinfo: str | None = None
     """Lines to add to what /proc/cpuinfo says of each core."""
     c_flags: tuple[Flag, ...] = ()
+    cxx_flags: tuple[Flag, ...] = ()
     link_flags: tuple[Flag, ...] = ()
     patches: tuple[Patch, ...] = ()
     downloads: tuple[Download, ...] = ()
@@ -50,6 +51,8 @@ class Recipe(
     """Whether the build's Python and `date` always tell the time as SOURCE_DATE_EPOCH."""
     emulated_assembler: bool | None = None
     """Whether to do without the host's assembler, whose debug line tables can differ."""
+    emulate_all: bool | None = None
+    """Whether to do without every host-speed tool."""
     subdirectory: Annotated[str, Meta(pattern=r"^[^\x00/][^\x00]*\Z")] | None = None
     """Where the project is, in a source that holds more."""
     manylinux: bool | None = None
@@ -65,7 +68,9 @@ class Recipe(
         merged: dict[str, Any] = {}
         for name in self.__struct_fields__:
             mine, theirs = getattr(self, name), getattr(other, name)
-            if isinstance(mine, tuple):
+            if name.endswith("_flags"):  # Their order matters, and so may a repetition.
+                merged[name] = mine if {*theirs} <= {*mine} else mine + theirs
+            elif isinstance(mine, tuple):
                 merged[name] = tuple(dict.fromkeys(mine + theirs))
             elif isinstance(mine, dict):
                 merged[name] = mine | theirs

@@ -1,6 +1,8 @@
 """Records as JSON files."""
 
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
@@ -64,6 +66,17 @@ def require_built(record: Record, shown: object) -> Wheel:
             hint="To see the failure again, give its log to `builder replay`.",
         )
     return record.wheel
+
+
+def input_hashes(record: Record) -> Iterator[str]:
+    """Yield the sha256 of each file that building a record again would use."""
+    for each in with_nested(record):
+        files: tuple[Any, ...] = (
+            *filter(None, (each.source, each.platform.python_archive)),
+            *(*each.build_requirements, *each.recipe.downloads, *each.crates),
+            *(*each.debian_packages, *each.host.tool_packages),
+        )
+        yield from (file.sha256 for file in files)
 
 
 def with_nested(record: Record) -> list[Record]:

@@ -7,6 +7,7 @@ from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress, Warned
 from builder.index.fetcher import Fetcher
+from builder.index.recorded import download_recorded
 from builder.index.repositories import is_repository, parse_repository
 from builder.records.model import Record
 from builder.records.storage import with_nested
@@ -42,7 +43,7 @@ class PinnedFiles:
         if url:
             try:
                 if not is_repository(url):
-                    return self._fetcher.download(url, sha256=sha256)
+                    return download_recorded(filename, url, sha256, self._fetcher, self._settings)
                 commit = parse_repository(url)
                 if path := fetch_recorded_commit(commit, sha256, self._fetcher, self._settings):
                     return path
@@ -63,9 +64,10 @@ class PinnedFiles:
     def everything(self, record: Record, emit: Emit) -> Iterator[Path]:
         """All inputs; and what helps without being one, where it can be had."""
         for each in with_nested(record):
-            assert each.source and each.wheel
-            yield self.get(each.source.filename, each.source.url, each.source.sha256)
-            yield from filter(None, [self.at_hand(each.wheel.filename, each.wheel.sha256)])
+            if source := each.source:
+                yield self.get(source.filename, source.url, source.sha256)
+            if each.wheel and (wheel := self.at_hand(each.wheel.filename, each.wheel.sha256)):
+                yield wheel
             pins = (pin for pin in each.build_requirements if not pin.record)
             yield from (self.get(pin.filename, pin.url, pin.sha256) for pin in pins)
             yield from (self.get(Path(d.path).name, d.url, d.sha256) for d in each.recipe.downloads)

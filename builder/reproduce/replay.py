@@ -13,7 +13,7 @@ from builder.events import Emit, Warned
 from builder.index.finder import Finder
 from builder.pipeline.context import open_context
 from builder.pipeline.outputs import Result, open_log, write_outputs
-from builder.pipeline.package import build_package
+from builder.pipeline.package import PackageBuilder
 from builder.pipeline.tracker import open_tracker
 from builder.piplog.reader import LoggedRequirement, LogSummary
 from builder.records.journal import Journal
@@ -50,7 +50,7 @@ def replay(log: LogSummary, settings: Settings, on_event: Emit, *, choose_target
         with open_tracker(ctx, journal) as tracker:
             for warning in warnings:
                 journal(Warned("replay", warning))
-            record = build_package(ctx, spec, tracker, journal, extra=recipe)
+            record = PackageBuilder(ctx, tracker).build(spec, journal, extra=recipe)
         return write_outputs(ctx, record, ours)
 
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 from builder.cache.store import Cache
 from builder.errors import BuilderError, UsageError
-from builder.events import Emit
+from builder.events import Emit, Event, Nested, Warned
 from builder.pipeline.context import open_context
 from builder.provenance.envelope import Verifier
 from builder.records.archive import Location, open_location
 from builder.records.folder import envelope_of
-from builder.records.model import Record
+from builder.records.model import Record, Wheel
+from builder.records.revision import explain_difference
 from builder.records.storage import parse_record, read_record_bytes, require_built, with_nested
 from builder.settings import Settings
 from builder.util.files import sha256_of
@@ -35,10 +36,20 @@ class Verification:
     """Files beside the record that have the wheel's name, and other bytes."""
     signed: bool = False
     """Whether a key was given, and has signed the record and its wheel."""
+    unreproduced_requirements: tuple[str, ...] = ()
+    """A sentence for each build requirement that did not come out the same."""
 
     @property
     def reproduced(self) -> bool:
-        return self.record.wheel is not None and self.sha256 == self.record.wheel.sha256
+        wheel = self.record.wheel
+        return bool(wheel and self.sha256 == wheel.sha256) and not self.unreproduced_requirements
+
+    @property
+    def explanation(self) -> str:
+        """What is known of why the wheel was not reproduced."""
+        if self.sha256 is None or self.reproduced:
+            return ""
+        return " ".join([*self.unreproduced_requirements, explain_difference(self.record)]).strip()
 
     @property
     def passed(self) -> bool:
@@ -77,7 +88,7 @@ def verify_record(location: Location, checks: Checks, emit: Emit) -> Verificatio
     altered = tuple(path for path in present if sha256_of(path) != wheel.sha256)
     result = Verification(record, None, altered=altered, signed=bool(checks.verifier))
     if checks.rebuild and not (altered and checks.verifier):
-        return _with_rebuild(result, location, checks, emit)
+        return _with_rebuild(result, wheel, location, checks, emit)
     if not (present or wheel.sha256 in location.packed):
         hint = "Put it there, or leave out --no-rebuild."
         raise Missing(f"{wheel.filename} is not beside {location.shown}.", hint=hint)
@@ -85,13 +96,17 @@ def verify_record(location: Location, checks: Checks, emit: Emit) -> Verificatio
 
 
 def _with_rebuild(
-    result: Verification, location: Location, checks: Checks, emit: Emit
+    result: Verification, wheel: Wheel, location: Location, checks: Checks, emit: Emit
 ) -> Verification:
     from builder.reproduce.pinned import PinnedFiles
-    from builder.reproduce.rebuild import rebuild, require_pinned, target_of
+    from builder.reproduce.rebuild import (
+        UNREPRODUCED_REQUIREMENT,
+        rebuild,
+        require_pinned,
+        target_of,
+    )
 
     record, settings = result.record, checks.settings
-    assert record.wheel
     require_pinned(record, location.shown)
     if any(each.allow_network for each in with_nested(record)) and not settings.allow_network:
         raise UsageError(
@@ -99,13 +114,23 @@ def _with_rebuild(
             "so its record cannot pin all of it.",
             hint="Pass --allow-network to try it again all the same.",
         )
+    others: list[str] = []
+
+    def listen(event: Event) -> None:
+        emit(event)
+        while isinstance(event, Nested):
+            event = event.event
+        if isinstance(event, Warned) and event.kind == UNREPRODUCED_REQUIREMENT:
+            others.append(event.message)
+
     with open_context(settings, target_of(record), cancel=checks.cancel) as ctx:
         files = PinnedFiles(ctx.cache, ctx.fetcher, settings, location.beside)
-        result = replace(result, sha256=rebuild(ctx, record, files, emit).sha256)
-        if result.reproduced:
+        sha256 = rebuild(ctx, record, files, listen).sha256
+        result = replace(result, sha256=sha256, unreproduced_requirements=tuple(others))
+        if sha256 == wheel.sha256:
             return result
-        built = ctx.cache.path_of(str(result.sha256))
-        original = files.at_hand(record.wheel.filename, record.wheel.sha256)
-        differences = compare(record.wheel.members, original, built, settings)
+        built = ctx.cache.path_of(sha256)
+        original = files.at_hand(wheel.filename, wheel.sha256)
+        differences = compare(wheel.members, original, built, settings)
         report = (original and diffoscope(original, built)) or ()
         return replace(result, differences=tuple(differences), report=tuple(report))

@@ -93,7 +93,7 @@ def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
         checkout = fetch_commit(repository, finder.fetcher, finder.settings, emit)
     if checkout.lfs_files:
         message = f"Git LFS is not used, so these are only pointers: {listed(checkout.lfs_files)}."
-        emit(events.Warned("git-lfs", message))
+        emit(events.Noted(message))
     pinned = without_secrets(str(replace(repository, revision=checkout.commit)))
     source = Source(
         filename=f"{name}-{checkout.commit:.12}.tar",

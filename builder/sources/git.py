@@ -33,7 +33,7 @@ _FORMAT = 2
 _DEEPEST_SUBMODULE = 8
 _LINK, _SUBMODULE, _PROGRAM = "120000", "160000", "100755"
 _LONGEST_LINK = 4096
-_LFS_POINTER = b"version https://git-lfs."
+LFS_POINTER = b"version https://git-lfs."
 
 
 class _History(Enum):
@@ -222,7 +222,7 @@ class _Packer:
             member.linkname = os.fsdecode(content.read(entry.size))
             self._tar.addfile(member)
         else:
-            if (data := content.read(entry.size)).startswith(_LFS_POINTER):
+            if (data := content.read(entry.size)).startswith(LFS_POINTER):
                 self.lfs_files.append(printable(path))
             self._tar.addfile(self._member(path, entry.size, entry.mode), io.BytesIO(data))
 

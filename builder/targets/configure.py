@@ -34,14 +34,21 @@ def specs_path(platform: Platform) -> str:
 
 
 def gcc_specs(
-    platform: Platform, c_flags: Sequence[str] = (), link_flags: Sequence[str] = ()
+    platform: Platform,
+    c_flags: Sequence[str] = (),
+    cxx_flags: Sequence[str] = (),
+    link_flags: Sequence[str] = (),
 ) -> str:
     """Flags that reach every build system. CFLAGS does not, and in setuptools it drops -O2."""
     libraries = [flag for flag in link_flags if flag.startswith("-l")]
-    others = [flag for flag in link_flags if flag not in libraries]
+    # These come last, so that they outrank the build's own.
+    keywords = [flag for flag in link_flags if flag.startswith("-z")]
+    others = [flag for flag in link_flags if flag not in (*libraries, *keywords)]
     specs = {
         "link": " ".join([f"-z max-page-size={platform.page_size}", *others]),
         "cc1": " ".join(f"%{{,c:{flag}}}" for flag in c_flags),
+        "cc1plus": " ".join(cxx_flags),
+        "endfile": " ".join(keywords),
         "lib": libraries and f"--push-state --as-needed {' '.join(libraries)} --pop-state",
     }
     if platform.root_needs_newer_cpu:

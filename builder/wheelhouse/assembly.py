@@ -150,10 +150,8 @@ class Assembly:
                 needs=tuple(NeededPackage.of(name, debian.get(name)) for name in names),
             )
             for warning in report.warnings:
-                self.warn(member, warning)
-            if lacking := [soname for soname in report.lacking if soname not in carried]:
-                message = f"It needs {', '.join(lacking)}, which no package of the target has."
-                self.warn(member, BuildWarning("load", message))
+                if warning.lacks not in carried:
+                    self.warn(member, warning)
             self.house.add(member)
 
     def _remove_needless(self, results: Mapping[Buildable, Result]) -> None:

@@ -4,17 +4,16 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from builder.environment.runtime import ACTIVATED, board_environment
+from builder.environment.runtime import board_root, install, shell_command
 from builder.errors import UsageError
 from builder.events import Emit, Progress
 from builder.pipeline.context import open_context
-from builder.pipeline.shell import Greet, shell_argv
+from builder.pipeline.shell import Greet
+from builder.recipes.files import recipe_from_flags
 from builder.records.folder import WheelFolder
-from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
-from builder.sandbox.terminal import attach
 from builder.settings import Settings
-from builder.targets.configure import BUILD, VENV
+from builder.targets.configure import BUILD
 from builder.targets.definition import load_target
 from builder.util.files import sha256_of
 from builder.wheelhouse.imports import pinned_wheels
@@ -40,17 +39,15 @@ def open_wheelhouse_shell(
     # A target that is given as a file is known by its name only while the flag names it.
     named = (each for each in map(load_target, settings.target) if each.name == house.target)
     target = next(named, None) or load_target(house.target)
-    with open_context(settings, target) as ctx, ctx.cache.scratch("shell") as scratch:
-        runtime = board_environment(ctx.preparer, house.apt_dependencies, settings, emit)
-        emit(Progress("Installing the wheels in the target"))
-        runtime.install(pinned_wheels(house, ctx), scratch / "venv")
-        spec = guest_view(
-            runtime.root.path,
-            target.platform,
-            scratch,
-            mounts=[Mount(scratch / "venv", VENV), Mount(folder.absolute(), BUILD)],
-            environment={**ACTIVATED, "PS1": f"{target.name}:\\w$ "},
-            network=settings.allow_network,
+    with open_context(settings, target) as ctx:
+        root = board_root(
+            ctx.preparer, [*house.apt_dependencies, *recipe_from_flags(settings).apt], emit
         )
-        greet(None, None)
-        return attach(ctx.preparer.engine, spec, shell_argv(BUILD, command))
+        emit(Progress("Installing the wheels in the target"))
+        with install(pinned_wheels(house, ctx), root, ctx.preparer.roots, settings) as installation:
+            greet(None, None)
+            shell, mounts = (
+                shell_command(command, BUILD, target.name),
+                [Mount(folder.absolute(), BUILD)],
+            )
+            return installation.run(shell, None, mounts, network=settings.allow_network)

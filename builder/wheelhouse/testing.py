@@ -10,7 +10,7 @@ import msgspec
 from packaging.requirements import Requirement
 
 from builder.cache.unpack import unpack
-from builder.environment.runtime import ACTIVATED, board_environment
+from builder.environment.runtime import Piped, board_root, install
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
 from builder.pipeline.context import BuildContext
@@ -18,18 +18,21 @@ from builder.pipeline.outputs import Result, host_faults, writing_output
 from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_record, signer_for
 from builder.records.model import TestRun
+from builder.records.recipe import Recipe
+from builder.records.secrets import hider
 from builder.records.storage import encode_record
 from builder.records.wheelhouse import Tested, Wheelhouse
 from builder.resolve.entries import Entry
 from builder.resolve.resolved import Resolved
 from builder.sandbox.protocol import Command, Mount, OnOutput
+from builder.sandbox.watch import limits_for
 from builder.sources.folder import pack_any
-from builder.targets.configure import BUILD, VENV
+from builder.targets.configure import BUILD
 from builder.tree.request import COMMAND_LINE, Request, project_of
 from builder.tree.resolve import held_wheel
 from builder.tree.schedule import Observer
 from builder.util.files import atomic_copy, atomic_write
-from builder.util.text import listed, without_credentials
+from builder.util.text import listed
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
 from builder.wheelhouse.imports import pinned_wheels
@@ -42,9 +45,10 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
     """Run the command, write its log, and add what was run to the record of each build."""
     settings = ctx.settings
     command, requires = settings.test_command or "", settings.test_requires
+    hide = hider(Recipe(), command)
     run = TestRun(
-        command=without_credentials(command),
-        requires=tuple(map(without_credentials, requires)),
+        command=hide(command),
+        requires=tuple(map(hide, requires)),
         status=1,
     )
     log, last = house.folder / f"test-{house.target}.log", deque[str](maxlen=_KEPT_LINES)
@@ -53,7 +57,7 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
         with (folder / "log").open("w", encoding="utf-8") as draft:
 
             def listen(lines: tuple[str, ...]) -> None:
-                emit(Output(lines := tuple(map(without_credentials, lines))))
+                emit(Output(lines := tuple(map(hide, lines))))
                 draft.writelines(f"{line}\n" for line in lines)
                 last.extend(line[:1000] for line in lines)
 
@@ -72,11 +76,10 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
                 run = msgspec.structs.replace(run, status=status)
                 if status:
                     message = f"`{run.command}` ended with status {status}."
-                    hint = f"To look around: builder shell {house.folder}"
+                    hint = f"To look around: builder shell {settings.wheel_dir}"
                     failure = BuildFailure(Cause.BUILD_ERROR, message, hint=hint, lines=list(last))
             except BuildFailure as error:
                 failure = error
-                failure.message = error.message.replace("The build ", "The test ")
                 failure.lines = (*last, *error.lines)
                 listen((failure.message,))
         run = msgspec.structs.replace(run, lines=tuple(last))
@@ -165,16 +168,15 @@ def _project_folder(entries: Sequence[Entry], files: Sequence[Path]) -> Path | N
 def _run(
     command: str, whole: Wheelhouse, ctx: BuildContext, folder: Path, listen: OnOutput, emit: Emit
 ) -> int:
-    runtime = board_environment(ctx.preparer, whole.apt_dependencies, ctx.settings, emit)
-    emit(Progress("Installing the wheels in the target"))
-    runtime.install(pinned_wheels(whole, ctx), folder / "venv")
+    root = board_root(ctx.preparer, whole.apt_dependencies, emit)
     # An empty folder, so that the installed wheels are imported and not the source.
     make_folder(folder / "build/test")
-    mounts = [Mount(folder / "venv", VENV), Mount(folder / "build", BUILD, writable=True)]
-    argv = ["sh", "-c", command.replace(_PROJECT, f"{BUILD}/project")]
-    emit(Progress("Running the test command"))
-    with runtime.open_sandbox(mounts, ctx.cancel) as sandbox:
-        return sandbox.run(Command(argv, f"{BUILD}/test", ACTIVATED), listen)
+    shell = Command(["sh", "-c", command.replace(_PROJECT, f"{BUILD}/project")], f"{BUILD}/test")
+    piped = Piped(listen, limits_for(ctx.settings, subject="The test"), ctx.cancel)
+    emit(Progress("Installing the wheels in the target"))
+    with install(pinned_wheels(whole, ctx), root, ctx.preparer.roots, ctx.settings) as installation:
+        emit(Progress("Running the test command"))
+        return installation.run(shell, piped, [Mount(folder / "build", BUILD, writable=True)])
 
 
 def _add_to_records(house: Wheelhouse, run: TestRun, signer: Signer | None) -> None:

@@ -1,7 +1,6 @@
 """An untrusted wheel, checked to be well formed."""
 
 import re
-import shutil
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -42,6 +41,10 @@ class WheelArchive(ZipReader):
 
     def in_dist_info(self, name: str) -> bool:
         return name.startswith(f"{self.dist_info}/")
+
+    def read(self, name: str, most: int) -> bytes:
+        with self.open(name) as file:
+            return file.read(most)
 
     def _find_dist_info(self) -> str:
         found = dist_info_folders(self.names)
@@ -87,11 +90,11 @@ def open_wheel(file: BinaryIO | Path, filename: str, settings: Settings) -> Iter
         yield WheelArchive(archive, filename)
 
 
-def check_tags(wheel: WheelArchive, platform: Platform) -> None:
-    if wheel.tags.isdisjoint(platform.tag_ranks()):
+def check_tags(filename: str, platform: Platform) -> None:
+    if parse_wheel_filename(filename)[3].isdisjoint(platform.tag_ranks()):
         raise BuildFailure(
             Cause.BAD_WHEEL,
-            f"{wheel.filename} has no tag that fits Python {platform.python_build}"
+            f"{filename} has no tag that fits Python {platform.python_build}"
             f" on {platform.machine} with glibc {platform.glibc}.",
             hint="The package's build chooses this tag; a recipe can set or patch it.",
         )
@@ -112,14 +115,3 @@ def check_installable(wheel: WheelArchive) -> None:
             raise bad_wheel(
                 wheel.filename, f"pip refuses {name!r:.200}, which is in none of {keys}"
             )
-
-
-def unpack(wheel: WheelArchive, folder: Path) -> None:
-    """Write each member to `folder / name`. The folder must be new, or empty."""
-    for name in wheel.names:
-        path = folder / name
-        for parent in reversed(path.relative_to(folder).parents):
-            (folder / parent).mkdir(parents=True, exist_ok=True)
-        with wheel.open(name) as reader, path.open("xb") as writer:
-            shutil.copyfileobj(reader, writer)
-        path.chmod(0o755 if wheel.is_executable(name) else 0o644)

@@ -10,14 +10,27 @@ from builder.platforms import Platform
 from builder.records.model import Wheel
 
 
-def named_for_its_code(wheel: Wheel, machine: str, *, fits_armv6: bool) -> Wheel:
-    """Name an ARMv6 target's wheel: ARMv6 code gets both names, newer code only the newer."""
-    if machine != "armv6l" or not wheel.filename.endswith("_armv6l.whl"):
-        return wheel
-    newer = wheel.filename.replace("_armv6l.whl", "_armv7l.whl")
-    names = (wheel.filename, newer) if fits_armv6 else (newer,)
-    tags = tuple(sorted({str(tag) for name in names for tag in parse_wheel_filename(name)[3]}))
-    return msgspec.structs.replace(wheel, filename=names[0], aliases=names[1:], tags=tags)
+def named(wheel: Wheel, filenames: Sequence[str]) -> Wheel:
+    """Describe a wheel as having these names, and their tags."""
+    tags = sorted({str(tag) for name in filenames for tag in parse_wheel_filename(name)[3]})
+    first, *others = filenames
+    return msgspec.structs.replace(wheel, filename=first, aliases=tuple(others), tags=tuple(tags))
+
+
+def earned(filename: str, platform: Platform, fits: bool) -> list[str]:
+    """Name an ARMv6 target's wheel: code that `fits` gets both names, newer code only the newer."""
+    newer = filename.replace(
+        f"_{platform.machine}.whl", f"_{platform.hardware.newer_kernels[0]}.whl"
+    )
+    return [filename, newer] if fits else [newer]
+
+
+def for_platform(filename: str, platform: Platform) -> str:
+    """Return the name with the tag that setuptools gives a wheel with an extension."""
+    python = f"cp{platform.python_series.replace('.', '')}"
+    return (
+        f"{filename.rsplit('-', 3)[0]}-{python}-{platform.python_abi}-linux_{platform.machine}.whl"
+    )
 
 
 def with_own_platform(filename: str, platform: Platform) -> str | None:

@@ -6,9 +6,22 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from builder.cache.store import Cache
+from builder.records.model import Wheel
 from builder.util.files import atomic_write
 from builder.wheels.archive import WheelArchive
 from builder.wheels.zipwriter import Written, ZipWriter
+
+
+def store(
+    wheel: WheelArchive, cache: Cache, *, timestamp: int, replaced: Mapping[str, bytes] = {}
+) -> Wheel:
+    """Put a wheel's canonical form in the cache."""
+    with cache.scratch("wheel") as folder:
+        members = rewrite(wheel, folder / "wheel", timestamp=timestamp, replaced=replaced)
+        path = cache.add_file(folder / "wheel", move=True)
+    size = path.stat().st_size
+    return Wheel(filename=wheel.filename, size=size, sha256=path.name, members=members)
 
 
 def rewrite(

@@ -2,12 +2,16 @@
 
 import sys
 from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
 
 from packaging.requirements import Requirement
 
+from builder.environment.plan import BuildPlan
 from builder.events import ignore
 from builder.pipeline.attempt import run_attempt
-from builder.pipeline.package import make_plan, resolved_deps
+from builder.pipeline.outcomes import until_settled
+from builder.pipeline.package import PackageBuilder
 from builder.pipeline.tracker import open_tracker
 from builder.recipes.files import load_recipe
 from builder.sandbox.emulation import emulator_for
@@ -55,8 +59,13 @@ def _in(root, spec, ctx):
     """The sha256 of what builder makes in that root, in place of its own."""
     sdist = fetch_source(Requirement(spec), ctx.finder, ctx.cache, ctx.settings, ignore)
     recipe = load_recipe(sdist, ctx.settings, ctx.target.name, top_level=True)
-    plan = make_plan(ctx, sdist, recipe, ignore)
-    plan = replace(plan, system=replace(plan.system, root=replace(plan.system.root, path=root)))
-    with open_tracker(ctx, ignore) as tracker:
-        deps = resolved_deps(ctx, plan, tracker, ignore)
-        return run_attempt(ctx, plan, deps, tracker, ignore).wheel.sha256
+    preparer, prepare = ctx.preparer, ctx.preparer.build_root
+
+    def with_that_root(*arguments, **options):
+        system = prepare(*arguments, **options)
+        return replace(system, root=replace(system.root, path=root))
+
+    with open_tracker(ctx, ignore) as tracker, patch.object(preparer, "build_root", with_that_root):
+        deps_for = partial(PackageBuilder(ctx, tracker).resolved_deps, emit=ignore)
+        attempt = partial(run_attempt, ctx, deps_for=deps_for, tracker=tracker, emit=ignore)
+        return until_settled(BuildPlan(sdist, recipe, allow_network=False), attempt).wheel.sha256

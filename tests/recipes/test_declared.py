@@ -9,7 +9,7 @@ def distribution(folder, files, module="helper"):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)
-    return Declared.read(folder).distribution_for(module)
+    return Declared.read(folder, {}).distribution_for(module)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from builder.index.checks import allows_prereleases
 from builder.settings import Settings
 from builder.tree.request import label_of, read_requests
 from builder.tree.schedule import Capacity
-from builder.wheelhouse.imports import modules_to_import
+from builder.wheels.contents import Importable, importable
 from tests.support.locked import PROJECTS
 
 HASH = "sha256:" + "a" * 64
@@ -90,7 +90,7 @@ def test_modules_to_import():
         *("space/e/__init__.py", "space/e/f.py", "_g.cpython-311-arm-linux-gnueabihf.so"),
         *("a-1.data/purelib/h.py", "a-1.data/scripts/i.py", "tests/__init__.py", "setup.py"),
     ]
-    assert modules_to_import(names) == (["_g", "a", "h", "space.e"], ["a._c"])
+    assert importable("py-h", names) == Importable(("h",), ("h", "_g", "a", "space.e"), ("a._c",))
 
 
 @pytest.mark.parametrize(

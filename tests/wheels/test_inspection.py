@@ -2,16 +2,20 @@ import io
 import struct
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from builder.pipeline.checks import CHECKS
+from builder.pipeline.checks.model import Subject
 from builder.settings import Settings
 from builder.wheels.archive import open_wheel
+from builder.wheels.contents import compiled_modules
 from builder.wheels.elf import read_elf
-from builder.wheels.inspection import Binary, compiled_modules, inspect, unfit_reason
+from builder.wheels.inspection import Binary, inspect
 from tests.support.dists import make_wheel
 from tests.wheels.samples import AARCH64, ARMV6, ARMV7, elf
 
@@ -24,13 +28,21 @@ def look(tmp_path):
     def look(files, platform=ARMV7, tag="cp311-cp311-linux_armv7l", requires=()):
         path = make_wheel(tmp_path, "demo", "1.0", files, requires, tag)
         with open_wheel(path, path.name, Settings()) as wheel:
-            return inspect(wheel, platform, tmp_path / "scratch")
+            found = inspect(wheel, platform, tmp_path / "scratch")
+            subject = Subject(wheel, found, platform)
+            warnings = tuple(each.warning for check in CHECKS for each in check(subject))
+        facts = {name: getattr(found, name) for name in dir(found) if name[0] != "_"}
+        return SimpleNamespace(**facts, warnings=warnings)
 
     return look
 
 
 def kinds(inspection):
     return [warning.kind for warning in inspection.warnings]
+
+
+def unfit_reason(found):
+    return next((warning.message for warning in found.warnings if warning.is_fatal), None)
 
 
 def for_machine(name, machine):
@@ -42,10 +54,9 @@ def test_an_extension_and_what_it_needs(look):
     needed = ("libhelper.so.1", "libc.so.6")
     assert found.binaries[0] == Binary(EXTENSION, needed, None, ("$ORIGIN/lib", "/opt"), True)
     assert found.extensions == (EXTENSION,)
-    assert found.modules == ("demo.fast",)
     assert found.external_libraries == ("libc.so.6", "libhelper.so.1")
     assert found.glibc_needed == (2, 25)
-    assert (found.warnings, found.foreign, unfit_reason(found, ARMV7)) == ((), (), None)
+    assert (found.warnings, found.foreign, unfit_reason(found)) == ((), (), None)
 
 
 def test_a_carried_library_is_not_external(look):
@@ -55,7 +66,7 @@ def test_a_carried_library_is_not_external(look):
 
 def test_a_64_bit_extension(look):
     found = look({"fast.abi3.so": elf("aarch64")}, AARCH64)
-    assert (found.modules, found.warnings, found.fits_armv6) == (("fast",), (), False)
+    assert (found.extensions, found.warnings, found.fits_armv6) == (("fast.abi3.so",), (), False)
 
 
 @pytest.mark.parametrize(
@@ -64,11 +75,11 @@ def test_a_64_bit_extension(look):
         ("armv6", ARMV7, None, True),
         ("armv7", ARMV7, None, False),
         ("armv7-neon", ARMV7, None, False),
-        ("armv8-neon", ARMV7, "for ARMv8 FP, ARMv8 NEON,", False),
-        ("armv8", ARMV7, "for ARMv8,", False),
+        ("armv8-neon", ARMV7, ": ARMv8 FP, ARMv8 NEON in", False),
+        ("armv8", ARMV7, ": ARMv8 in", False),
         ("armv6", ARMV6, None, True),
-        ("armv6-vfpv3", ARMV6, "for VFPv3,", False),
-        ("armv7", ARMV6, "for ARMv7,", False),
+        ("armv6-vfpv3", ARMV6, ": VFPv3 in", False),
+        ("armv7", ARMV6, ": ARMv7 in", False),
     ],
 )
 def test_cpu_attributes(look, name, platform, words, fits_armv6):
@@ -77,7 +88,7 @@ def test_cpu_attributes(look, name, platform, words, fits_armv6):
     assert kinds(found) == (["cpu"] if words else [])
     if words:
         assert words in found.warnings[0].message
-        assert "instructions" in unfit_reason(found, platform)
+        assert "instructions" in unfit_reason(found)
 
 
 @pytest.mark.parametrize(
@@ -94,7 +105,7 @@ def test_foreign_binaries(look, content, machine):
     found = look({"demo/tool": content})
     assert [(each.path, each.machine) for each in found.foreign] == [("demo/tool", machine)]
     assert not found.binaries
-    assert f"demo/tool ({machine})" in unfit_reason(found, ARMV7)
+    assert f"demo/tool ({machine})" in unfit_reason(found)
 
 
 @pytest.mark.parametrize(
@@ -119,7 +130,7 @@ def test_an_extension_is_never_test_data(look):
 
 def test_small_pages_warn_but_do_not_disqualify(look):
     found = look({"lib.so": elf("small-pages")})
-    assert (kinds(found), unfit_reason(found, ARMV7)) == (["page-size"], None)
+    assert (kinds(found), unfit_reason(found)) == (["page-size"], None)
 
 
 def test_a_program_for_several_machines_may_have_the_machine_in_its_name(look):
@@ -129,11 +140,11 @@ def test_a_program_for_several_machines_may_have_the_machine_in_its_name(look):
 
 def test_native_and_foreign_code_under_a_pure_tag(look):
     assert kinds(look({"lib.so": elf("armv7")}, tag="py3-none-any")) == ["pure"]
-    assert "tagged pure" in unfit_reason(look({"a.so": elf("aarch64")}, tag="py3-none-any"), ARMV7)
+    assert "tagged pure" in unfit_reason(look({"a.so": elf("aarch64")}, tag="py3-none-any"))
 
 
 def test_empty_wheels(look):
-    assert unfit_reason(look({}), ARMV7) == "it is empty"
+    assert unfit_reason(look({})) == "It is empty."
     assert kinds(look({}, requires=["pytest; extra == 'test'"])) == ["empty"]
     assert kinds(look({}, requires=["the-real-package"])) == []
     assert kinds(look({"demo-1.0.data/scripts/run": "#!"})) == []
@@ -141,7 +152,7 @@ def test_empty_wheels(look):
 
 def test_glibc_versions_compare_as_numbers(look):
     old = msgspec.structs.replace(ARMV7, glibc="2.9")
-    assert "needs glibc 2.25" in unfit_reason(look({EXTENSION: elf("extension")}), old)
+    assert "needs glibc 2.25" in unfit_reason(look({EXTENSION: elf("extension")}, old))
 
 
 def test_modules_from_names_alone():
@@ -156,7 +167,7 @@ def test_modules_from_names_alone():
         "pillow.libs/tiff.so",
         "a/b.py",
     ]
-    assert compiled_modules(names) == {"PIL._webp", "a._rust", "a.libsass", "a.b", "plain"}
+    assert compiled_modules(names).keys() == {"PIL._webp", "a._rust", "a.libsass", "a.b", "plain"}
 
 
 def test_a_library_without_section_headers_still_shows_its_needs():

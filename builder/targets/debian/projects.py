@@ -9,7 +9,7 @@ from builder.machines import Machine
 
 # Debian's lists also hold what only its tests, documents and packaging need.
 _FOR_BUILDING = re.compile(
-    r"(?!(lib)?(python|pypy|boost-python|rust-)|.*(pybind11|autotools|dpkg)-dev).*-dev"
+    r"(?!(lib)?(python|pypy|rust-)|.*(pybind11|autotools|dpkg)-dev).*-dev"
     r"|autoconf|automake|bison|flex|gfortran|libtool|m4|protobuf-compiler|ragel|swig"
 )
 _LIBRARY = re.compile(r"lib(?!js-|python|c6|gcc|stdc)[a-z0-9.+-]*\d(t64|[a-z]|v5)?")

@@ -6,12 +6,12 @@ from dataclasses import replace
 from packaging.version import Version
 
 from builder.errors import Cause
-from builder.pipeline.attempt import Attempt
-from builder.pipeline.context import BuildContext
 from builder.recipes.diagnosis import Diagnosis
+from builder.recipes.situation import Situation
 from builder.targets.configure import owners
 from builder.targets.debian.locks import RUST_COMPILERS
 from builder.targets.definition import all_targets
+from builder.targets.prepared import Preparer
 
 _LACKS_A_NAME = re.compile(
     r"has no member named|is not a member of|not declared|has not been declared|undeclared"
@@ -21,10 +21,9 @@ _FIRST_WITH_WIDE_TIME = Version("2.38")
 """Debian's 32-bit ports changed to a 64-bit time_t with this glibc."""
 
 
-def with_other_targets(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) -> Diagnosis:
+def with_other_targets(finding: Diagnosis, situation: Situation, preparer: Preparer) -> Diagnosis:
     """Return the finding, with the targets that would do better in its hint."""
-    assert attempt.plan
-    root = attempt.plan.system.root
+    root = situation.root
     packages: tuple[str, ...]
     match finding.category:
         case "narrow-time":
@@ -36,8 +35,17 @@ def with_other_targets(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) 
             ]
             hint = f"Try a newer release, or --target {' or '.join(names)}, where it has 32."
             return replace(finding, hint=hint) if names else finding
+        case "old-python" | "removed-from-python":
+            older = [
+                f"{each.name} (Python {each.platform.python_series})"
+                for each in all_targets()
+                if each.platform.machine == root.platform.machine
+                and Version(each.platform.python_series) < Version(root.platform.python_series)
+            ]
+            hint = f"Try a newer release, or --target {' or '.join(older)}."
+            return replace(finding, hint=hint) if older else finding
         case "compiler" if _LACKS_A_NAME.search(finding.subject):
-            return _library_too_old(finding, attempt, ctx)
+            return _library_too_old(finding, situation, preparer)
         case "newer-rust":
             packages = RUST_COMPILERS
         case "newer-package":
@@ -47,21 +55,20 @@ def with_other_targets(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) 
         case _:
             return finding
     hint = "No target has a new enough one. Try an older release."
-    if targets := ctx.preparer.targets_with_newer(packages, finding.version):
+    if targets := preparer.targets_with_newer(packages, finding.version):
         hint = f"Build with --target {' or '.join(targets)}, which has it."
     return replace(finding, hint=hint)
 
 
-def _library_too_old(finding: Diagnosis, attempt: Attempt, ctx: BuildContext) -> Diagnosis:
+def _library_too_old(finding: Diagnosis, situation: Situation, preparer: Preparer) -> Diagnosis:
     """Blame a library that was added for the build, if the error names it or one of its headers."""
-    assert attempt.plan
-    root, said = attempt.plan.system.root, finding.subject.lower()
+    root, said = situation.root, finding.subject.lower()
     headers = re.findall(r"(?<![\w/])/(usr/include/[\w./+-]+)", "\n".join(finding.lines))
     named = set(owners(root.path, headers).values())
-    for package in (each for each in root.lock if each.name in attempt.recipe.apt):
+    for package in (each for each in root.lock if each.name in situation.recipe.apt):
         stem = re.sub(r"^lib|[\d.-]*-dev$", "", package.name)
         is_named = package.name in named or (len(stem) > 2 and stem in said)
-        if is_named and (targets := ctx.preparer.targets_with_newer([package.name], "")):
+        if is_named and (targets := preparer.targets_with_newer([package.name], "")):
             return replace(
                 finding,
                 cause=Cause.MISSING_SYSTEM_PACKAGE,

@@ -4,7 +4,6 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator
-from contextlib import suppress
 from posixpath import basename
 
 import msgspec
@@ -15,8 +14,7 @@ from builder.index.finder import Finder
 from builder.index.links import Link
 from builder.sources.sdist import Sdist
 from builder.wheels.archive import WheelArchive, open_wheel
-from builder.wheels.contents import library_stem, python_modules
-from builder.wheels.inspection import compiled_modules
+from builder.wheels.contents import compiled_modules, library_stem, python_modules
 
 _LARGEST_WORTH_FETCHING = 60 * 10**6
 # These come with a compiler, and say nothing of what a wheel can do.
@@ -30,20 +28,22 @@ class Published(msgspec.Struct, frozen=True):
     """The stems of those that it carries and that its extensions link to."""
 
 
-def published_wheel(finder: Finder, cache: Cache, sdist: Sdist) -> Published:
+def published_wheel(finder: Finder, cache: Cache, sdist: Sdist) -> Published | BuildFailure:
     """Describe the release's closest manylinux or pure wheel.
 
-    Describe an empty one if none can be fetched: the comparison is only advice.
+    Describe an empty one if there is none to compare with. Return a failure that may pass.
     """
     if sdist.source.url is None:
         return Published()
     key = digest(sdist.source.sha256, finder.platform)
     published = cache.load("published-contents", key, Published)
     if published is None:
-        with suppress(BuildFailure):
+        try:
             published = _fetch(finder, cache, sdist)
-            cache.save("published-contents", key, published)
-    return published or Published()
+        except BuildFailure as failure:
+            return failure if failure.cause.transient and not failure.permanent else Published()
+        cache.save("published-contents", key, published)
+    return published
 
 
 def _fetch(finder: Finder, cache: Cache, sdist: Sdist) -> Published:

@@ -6,16 +6,14 @@ from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from builder.environment.plan import BuildPlan
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform, python_hint
 from builder.sources.sdist import Sdist
 from builder.targets.definition import all_platforms
 
 
-def check_identity(metadata: Message, plan: BuildPlan) -> tuple[str, Version]:
-    """Return the project's name and version. Raise if they, or its Python, are not the plan's."""
-    sdist, platform = plan.sdist, plan.system.root.platform
+def check_identity(metadata: Message, sdist: Sdist, platform: Platform) -> tuple[str, Version]:
+    """Return the project's name and version. Raise if they, or its Python, do not fit."""
     name, version = (str(metadata.get(key, "")).strip() for key in ("Name", "Version"))
     try:
         built = canonicalize_name(name, validate=True), Version(version)

@@ -1,0 +1,211 @@
+"""Tells an import that fails anywhere from one that may work on a board."""
+
+import re
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from posixpath import basename, dirname, relpath
+
+import msgspec
+from packaging.version import Version
+
+from builder.errors import Cause, WarningKind
+from builder.pipeline.checks.model import Problem, Subject, problem
+from builder.pipeline.checks.trial import ImportFailure, Trial
+from builder.platforms import Platform
+from builder.recipes.diagnosis import Diagnosis, findings
+from builder.recipes.repairs import mendable_in_a_wheel
+from builder.records.model import Verdict
+from builder.wheels import contents
+from builder.wheels.archive import WheelArchive
+from builder.wheels.inspection import Inspection
+
+_MOST_NAMED = 3
+_LOADER_REFUSES = re.compile(
+    r"undefined symbol: |version .\S+. not found|wrong ELF class|invalid ELF|unexpected reloc"
+)
+_NO_LIBRARY = re.compile(r"([\w.+-]+): cannot open shared object file")
+_NO_ENTRY_POINT = "does not define module export function"
+_FAULT_IN_THE_CODE = re.compile(
+    r"NameError: |AttributeError: module |ImportError: cannot import name|SystemError: "
+)
+# A board can have these without pip: Debian packages them apart from Python, venv installs them,
+# or they come with Raspberry Pi OS.
+_OF_THE_BOARD = {
+    *("_tkinter", "tkinter", "turtle", "_gdbm", "ensurepip", "pip", "apt", "apt_pkg", "dbus", "gi"),
+    *("RPi", "lgpio", "libcamera", "pykms", "smbus", "spidev"),
+}
+_OF_THE_BOARD_BEFORE_3_12 = {"distutils", "lib2to3", "pkg_resources", "setuptools"}
+_MENDING = "Try another release, or mend it with a patch in a recipe."
+_IF_IT_WANTS_A_BOARD = (
+    "If it wants a Pi or a display, or you do not use that part, you lose nothing."
+)
+_WITHOUT_IT = "If the package imports without it, it may be slower or lack a feature."
+
+
+@dataclass(frozen=True)
+class Importing:
+    """One wheel's trial, and the circumstances that decide what a failure in it shows."""
+
+    archive: WheelArchive
+    platform: Platform
+    trial: Trial
+    is_alone: bool
+    """Whether its dependencies were not installed."""
+    is_named: bool
+    """False for a dependency, which the application may never import."""
+    is_ours: bool
+
+    def problems(self) -> Iterator[Problem]:
+        """Yield one problem for each kind and verdict."""
+        groups: dict[tuple[WarningKind, bool], list[ImportFailure]] = {}
+        for failure in filter(self._is_worth_saying, self.trial.failures):
+            groups.setdefault((_kind(failure), self._breaks(failure)), []).append(failure)
+        for (kind, is_broken), failures in groups.items():
+            harmless = _WITHOUT_IT if kind is WarningKind.LOAD else _IF_IT_WANTS_A_BOARD
+            hint, module = _MENDING if is_broken else harmless, self._strangers_module(failures[0])
+            if module and is_broken:
+                hint = f"It does not require what has {module:.100}. Name that too, with --deps."
+            found = problem(
+                kind, _sentences([*map(_describe, failures)]), hint, is_broken=is_broken
+            )
+            if all(map(self._strangers_module, failures)):
+                found = Problem(msgspec.structs.replace(found.warning, lacks=module))
+            yield found
+        if not any(kind is WarningKind.LOAD for kind, _ in groups) and self.trial.unloadable:
+            said = [
+                f"{path} does not load: {why:.300}." for path, why in self.trial.unloadable.items()
+            ]
+            yield problem(WarningKind.LOAD, _sentences(said), _WITHOUT_IT)
+
+    @cached_property
+    def _modules(self) -> contents.Importable:
+        return contents.importable(self.archive.name, self.archive.names)
+
+    @cached_property
+    def _lacks_dependencies(self) -> bool:
+        markers = self.platform.markers() | {"extra": ""}
+        wanted = (each.marker for each in contents.requirements(self.archive))
+        return self.is_alone and any(not marker or marker.evaluate(markers) for marker in wanted)
+
+    def _is_worth_saying(self, failure: ImportFailure) -> bool:
+        if _NO_ENTRY_POINT in failure.message:  # A plain library, named like a module.
+            return failure.subject in self._modules.main or ":" in failure.subject
+        if failure.subject in self._modules.inner_extensions and failure.missing_module:
+            return False  # It serves an optional dependency.
+        # With its dependencies away, any other error may come of that.
+        is_own = _is_native(failure) or _kind(failure) is WarningKind.LOAD
+        is_own = is_own or failure.exception == "SyntaxError" or self._lacks_own_module(failure)
+        return is_own or not self._lacks_dependencies
+
+    def _breaks(self, failure: ImportFailure) -> bool:
+        """Say whether a failure keeps the package, or a command of it, from working anywhere."""
+        modules, is_native = self._modules, _is_native(failure)
+        public = {name for name in modules.outermost if name[0] != "_"} or {*modules.outermost}
+        if modules.main or failure.subject not in public:
+            is_essential = failure.subject in modules.main or ":" in failure.subject
+        else:  # No name says which is the package, and the others may be stray files.
+            is_essential = is_native or public.isdisjoint(self.trial.imported)
+        return is_essential and (is_native or (self.is_named and self._fails_anywhere(failure)))
+
+    def _fails_anywhere(self, failure: ImportFailure) -> bool:
+        if failure.exception == "SyntaxError" or _NO_ENTRY_POINT in failure.message:
+            return True
+        if _NO_LIBRARY.search(failure.message):
+            # One that ctypes opens, or that another's build linked to, may be a board's own.
+            is_linked = self.is_ours and failure.exception == "ImportError"
+            return is_linked and not self._lacks_dependencies
+        if self._lacks_own_module(failure):
+            return True
+        if self.trial.probed_hardware:
+            return False
+        if module := self._strangers_module(failure):
+            is_old = Version(self.platform.python_series) < Version("3.12")
+            of_the_board = _OF_THE_BOARD | (_OF_THE_BOARD_BEFORE_3_12 if is_old else set())
+            offered = (each.name.lower() for each in contents.requirements(self.archive))
+            is_an_extras = any(module.lower().replace("_", "-") in name for name in offered)
+            return not (module in of_the_board or is_an_extras)
+        return bool(_FAULT_IN_THE_CODE.match(f"{failure.exception}: {failure.message}"))
+
+    def _lacks_own_module(self, failure: ImportFailure) -> bool:
+        missing = failure.missing_module
+        is_inside = any(missing.startswith(f"{name}.") for name in self._modules.outermost)
+        # A dependency may add to the same package, as jaraco.text does to jaraco.
+        top = missing.partition(".")[0].lower().replace("_", "-")
+        names = (
+            each.name.lower().replace("_", "-") for each in contents.requirements(self.archive)
+        )
+        return is_inside and not any(name.startswith(top) for name in names)
+
+    def _strangers_module(self, failure: ImportFailure) -> str:
+        return "" if self._lacks_own_module(failure) else failure.missing_module.partition(".")[0]
+
+
+def importing_alone(subject: Subject) -> Iterator[Problem]:
+    if not (trial := subject.trial):
+        return
+    is_ours = bool(subject.build)
+    importing = Importing(subject.archive, subject.platform, trial, True, is_ours, is_ours)
+    errors = [*(each.message for each in trial.failures), *trial.unloadable.values()]
+    for warning, _ in importing.problems():
+        leads = [*_leads(errors, subject.inspection)] if warning.kind == WarningKind.LOAD else []
+        yield Problem(warning, leads)
+
+
+def traced(problems: Sequence[Problem]) -> list[Problem]:
+    """Blame a broken import on what the wheel lacks, where it names a module that was left out."""
+    gaps = (WarningKind.DROPPED_EXTENSION, WarningKind.MISSING_MODULES)
+    gap = next((each for each in problems if each.warning.kind in gaps), None)
+    for each in problems:
+        failed = each.warning
+        is_broken = failed.kind == WarningKind.IMPORT and failed.verdict is Verdict.BROKEN
+        names = re.findall(r"No module named '([\w.]+)'|cannot import name '(\w+)'", failed.message)
+        if gap and is_broken and any(a + b in gap.warning.message for a, b in names):
+            message = f"{gap.warning.message} So {failed.message}"
+            kind = WarningKind(gap.warning.kind)
+            joined = problem(kind, message, _MENDING, is_broken=True, findings=gap.findings)
+            return [joined, *(other for other in problems if other not in (gap, each))]
+    return list(problems)
+
+
+def _leads(errors: Sequence[str], inspection: Inspection) -> Iterator[Diagnosis]:
+    """Yield the link flags that may let an extension load."""
+    yield from mendable_in_a_wheel(findings(errors))
+    for soname in dict.fromkeys(_NO_LIBRARY.findall("\n".join(errors))):
+        places = [each.path for each in inspection.binaries if basename(each.path) == soname]
+        for user in (each for each in inspection.binaries if places and soname in each.needed):
+            way = relpath(f"/{dirname(places[0])}", f"/{dirname(user.path)}")
+            if re.fullmatch(r"[\w./-]+", way, re.ASCII):
+                yield Diagnosis(
+                    Cause.BAD_WHEEL,
+                    f"{user.path} does not find {soname}, which is in the wheel.",
+                    rule="run-path",
+                    category="link-flag",
+                    flag=f"-rpath=$ORIGIN/{way}".removesuffix("/."),
+                )
+
+
+def _is_native(failure: ImportFailure) -> bool:
+    """Say whether compiled code crashed, or does not fit what it is loaded with."""
+    return bool(failure.signal or failure.blames_numpy or _LOADER_REFUSES.search(failure.message))
+
+
+def _kind(failure: ImportFailure) -> WarningKind:
+    if failure.signal == signal.SIGILL:
+        return WarningKind.CPU
+    if failure.blames_numpy:
+        return WarningKind.NUMPY
+    is_the_loaders = _LOADER_REFUSES.search(failure.message) or _NO_LIBRARY.search(failure.message)
+    return WarningKind.LOAD if is_the_loaders else WarningKind.IMPORT
+
+
+def _describe(failure: ImportFailure) -> str:
+    what = f"The command at {failure.subject:.100}" if ":" in failure.subject else None
+    reason = ": ".join(filter(None, (failure.exception, failure.message.rstrip(".!"))))
+    return f"{what or f'import {failure.subject:.100}'} fails: {reason:.300}."
+
+
+def _sentences(sentences: Sequence[str]) -> str:
+    more = len(sentences) - _MOST_NAMED
+    return " ".join([*sentences[:_MOST_NAMED], *([f"So do {more} more."] if more > 0 else [])])
