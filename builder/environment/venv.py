@@ -48,10 +48,13 @@ class PinnedWheel:
 
 
 class Venv:
-    """A virtual environment in `folder`, which a guest sees at VENV."""
+    """A virtual environment in `folder`, which is to be used at `prefix`."""
 
-    def __init__(self, folder: Path, root: Root, roots: Roots, settings: Settings) -> None:
+    def __init__(
+        self, folder: Path, root: Root, roots: Roots, settings: Settings, prefix: str = VENV
+    ) -> None:
         self.folder = folder
+        self._prefix = prefix
         self._root = root
         self._roots = roots
         self._settings = settings
@@ -93,7 +96,7 @@ class Venv:
             self._unpack(wheel, folder)
             modules = make_folder(folder / self._site_packages)
             with self._roots.cache.scratch("bytecode") as bytecode:
-                installed_at = f"{VENV}/{self._site_packages}"
+                installed_at = f"{self._prefix}/{self._site_packages}"
                 limits = limits_for(self._settings)
                 self._roots.compile_bytecode(self._root, modules, installed_at, bytecode, limits)
                 link_tree(bytecode, modules)
@@ -102,7 +105,7 @@ class Venv:
                 os.chmod(entry.path, 0o755 if executable else 0o644)
                 os.utime(entry.path, (EARLIEST, EARLIEST))
 
-        key = digest(_LAYOUT, wheel.pin.sha256, self._site_packages)
+        key = digest(_LAYOUT, wheel.pin.sha256, self._site_packages, self._prefix)
         return self._roots.cache.tree("installed", key, make)
 
     def _unpack(self, wheel: PinnedWheel, folder: Path) -> None:
@@ -114,7 +117,7 @@ class Venv:
         places |= {"scripts": "bin", "headers": headers, "data": ""}
         scheme = {name: str(folder / place) for name, place in places.items()}
         try:
-            install_wheel(wheel.wheel, wheel.pin.filename, scheme, PYTHON)
+            install_wheel(wheel.wheel, wheel.pin.filename, scheme, f"{self._prefix}/bin/python")
         except OSError:
             raise
         except Exception as error:  # installer's errors have no common root
