@@ -14,6 +14,7 @@ from builder import events
 from builder.cli import cli as top
 from builder.cli import progress
 from tests.support.cli import BUILDER, Cli
+from tests.support.dists import make_wheel
 
 
 def commands(command=top, path=("builder",)):
@@ -95,6 +96,7 @@ def test_bash_completes(typed, offered):
         ("run demo --target bookworm-armv7", "Did you mean bookworm-armv7l?"),
         ("run demo --wheeldir out", "--wheel-dir"),
         ("run demo --engine podmn", "Did you mean podman? The choices are: bwrap, docker, none,"),
+        ("run demo --accept cpuu", "--accept: 'cpuu' is not a choice.\nnext: Did you mean cpu?"),
         ("run demo --timeout 5m", "error: --timeout: Expected a number, got text."),
         ("run demo --python 3.12 --python 3.13", "--python is given 2 times"),
         ("run demo --test-command a --test-command b", "--test-command is given 2 times"),
@@ -173,3 +175,11 @@ def test_a_warning_names_the_build_requirement_that_it_is_about(capsys):
         "warning (cpu): demo: needed: Theirs.",
         "warning (cpu): demo: Ours.",
     ]
+
+
+def test_a_shell_for_a_folder_gets_the_packages_of_its_flag(tmp_path, warm_cache, index):
+    index.add(make_wheel(tmp_path, "plain", "1.0", {"plain.py": ""}))
+    cli, look = Cli(tmp_path, warm_cache, index), ("--", "ls /usr/lib/*/libyaml-0.so.2")
+    assert cli("run", "plain", "--deps").status == 0
+    assert cli("shell", "wheelhouse", "--apt", "libyaml-0-2", *look).status == 0
+    assert cli("shell", "wheelhouse", *look, env={"BUILDER_APT": "libyaml-0-2"}).status != 0

@@ -22,14 +22,18 @@ def show_result(result: Result, *, as_json: bool, quiet: bool, with_apt: bool = 
         message = f"{record.package}: {failure.message}"
         show_problem(f"error ({failure.cause}):", message, failure.lines, failure.hint)
         say(str(result.log), label="log:")
-        return failure.exit_status
-    if not quiet:
+    elif not quiet:
         _show_repairs(record)
         if record.apt_dependencies and with_apt:
             say(f"sudo apt install {' '.join(record.apt_dependencies)}", label="on the board:")
         say(str(result.wheel), label="built:", colour="green", err=as_json)
         sys.stdout.flush()
-    return 0
+    if record.exit_status and not record.failure:
+        kinds = sorted({each.kind for each in record.warnings if each.is_fatal})
+        message = f"{record.package}: The wheel is kept, but it is {' and '.join(kinds)}."
+        flags = " ".join(f"--accept {kind}" for kind in kinds)
+        show_problem("error:", message, (), f"Mend the cause, or pass {flags}.")
+    return record.exit_status
 
 
 def worst(statuses: list[int]) -> int:

@@ -102,3 +102,18 @@ def test_an_unusable_folder_is_the_hosts_fault(tmp_path):
     with pytest.raises(BuildFailure, match="Cannot use the cache") as caught:
         Cache(tmp_path / "file").__enter__()
     assert caught.value.cause is Cause.HOST
+
+
+def test_a_hit_counts_as_a_use_of_the_records_inputs(cli, publish, warm_cache):
+    publish("hit-tool")
+    publish("hit", build_requires=["hit-tool"])
+    record = cli.run("hit==1.0").record
+    (tool,) = record["build_requirements"]
+    inputs = (record["source"], tool, tool["record"]["source"], record["debian_packages"][0])
+    paths = [warm_cache / "files" / each["sha256"][:2] / each["sha256"] for each in inputs]
+    yesterday = time.time() - 86400
+    for path in paths:
+        os.utime(path, (yesterday, yesterday))
+
+    assert any("Using cached wheel" in line for line in cli.run("hit==1.0").log)
+    assert all(path.stat().st_mtime > yesterday + 1 for path in paths)
