@@ -20,6 +20,8 @@ class Repository:
     """As git takes it."""
     revision: str | None = None
     subdirectory: str | None = None
+    file: str | None = None
+    """A wheel or an sdist in the repository, which uv names with `#path=`."""
 
     @property
     def commit(self) -> str | None:
@@ -33,6 +35,7 @@ class Repository:
         url = re.sub(r"^(ssh://[^:/@]*):[^/]*@", r"\1@", url)
         revision = f"@{quote(self.revision)}" if self.revision else ""
         part = f"#subdirectory={quote(self.subdirectory)}" if self.subdirectory else ""
+        part = f"#path={quote(self.file)}" if self.file else part
         return f"git+{url}{revision}{part}"
 
 
@@ -50,15 +53,20 @@ def parse_repository(url: str) -> Repository:
         raise ValueError("its address is not valid")
     if revision is not None and not _REVISION.fullmatch(revision := unquote(revision)):
         raise ValueError("what follows its @ is not a branch, a tag or a commit")
-    return Repository(f"{scheme.lower()}://{authority}{path}", revision, subdirectory_in(fragment))
+    places = subdirectory_in(fragment), _path_in(fragment, "path")
+    return Repository(f"{scheme.lower()}://{authority}{path}", revision, *places)
 
 
 def subdirectory_in(fragment: str | None) -> str | None:
     """Read `subdirectory=PATH` from a URL's fragment. Raises ValueError if it leads outside."""
+    return _path_in(fragment, "subdirectory")
+
+
+def _path_in(fragment: str | None, key: str) -> str | None:
     options = parse_qs((fragment or "").replace("+", "%2B"))
-    parts = [p for p in options.get("subdirectory", [""])[0].split("/") if p not in ("", ".")]
+    parts = [p for p in options.get(key, [""])[0].split("/") if p not in ("", ".")]
     if ".." in parts or not "".join(parts).isprintable():
-        raise ValueError("its subdirectory is not inside the repository or archive")
+        raise ValueError(f"its {key} is not inside the repository or archive")
     return "/".join(parts) or None
 
 

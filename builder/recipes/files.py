@@ -15,7 +15,7 @@ from packaging.version import Version
 
 from builder.errors import UsageError, WarningKind
 from builder.records.recipe import Recipe
-from builder.resolve.requirements_file import read_constraints
+from builder.resolve.requirements_file import read_build_constraints
 from builder.settings import Settings, parse_moment
 from builder.sources.sdist import Sdist
 from builder.targets.definition import base_name
@@ -42,7 +42,7 @@ def recipe_for(settings: Settings, name: str, version: Version | None, target: s
     merged = Recipe()
     for _, recipe in _matching(settings, name, version, target):
         merged |= recipe
-    constraints = read_constraints(settings.build_constraint)
+    constraints = read_build_constraints(settings.build_constraint)
     return merged | Recipe(build_constraints=tuple(map(str, constraints)))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -18,6 +19,7 @@ from builder.resolve.formats.pip import check_constraint
 from builder.resolve.formats.pyproject import with_local_sources
 from builder.settings import Settings
 from builder.targets.definition import all_platforms
+from builder.util.userfiles import read_text
 
 _MAIN_ONLY = Selection()
 
@@ -43,6 +45,10 @@ class RequirementsFile(FileContents):
             extra_index_url=(*settings.extra_index_url, *self.extra_index_url),
             find_links=(*settings.find_links, *self.find_links),
             package_index=(*own_indexes, *self.package_index, *settings.package_index),
+            build_constraint=(
+                *settings.build_constraint,
+                *[self.path] * bool(self.build_constraints),
+            ),
             trusted_host=(*settings.trusted_host, *self.trusted_host),
             no_binary=(*settings.no_binary, *self.no_binary),
             only_binary=(*settings.only_binary, *self.only_binary),
@@ -106,7 +112,7 @@ def read_constraints(paths: Iterable[Path]) -> tuple[Requirement, ...]:
     constraints: list[Requirement] = []
     for path in paths:
         file = read_requirements(path)
-        if file.choose and not file.requirements and path.suffix != ".toml":
+        if file.choose and not file.requirements and path.suffix.lower() != ".toml":
             raise UsageError(f"{path} cannot be a constraints file.", hint="Name it with -r.")
         for entry in file.requirements:
             with located(entry.origin):
@@ -114,6 +120,25 @@ def read_constraints(paths: Iterable[Path]) -> tuple[Requirement, ...]:
         file.constraint_entries += file.requirements
         constraints += file.constraints
     return tuple(constraints)
+
+
+def read_build_constraints(paths: Iterable[Path]) -> tuple[Requirement, ...]:
+    """Read constraints files. Of a uv project or lock, only its build constraints count."""
+    constraints: list[Requirement] = []
+    for path in paths:
+        own = _own_build_constraints(path, read_text(path))
+        constraints += own or read_constraints([path])
+    return tuple(constraints)
+
+
+@lru_cache(maxsize=16)
+def _own_build_constraints(path: Path, text: str) -> tuple[Requirement, ...]:
+    """Cached while the file has this text, since every build asks and a lock is slow to parse."""
+    entries = read_requirements(path).build_constraints
+    for entry in entries:
+        with located(entry.origin):
+            check_constraint(entry)
+    return RequirementsFile(path, [], entries).constraints
 
 
 def _package_indexes(entry: Entry, settings: Settings) -> Iterator[str]:

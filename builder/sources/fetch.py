@@ -8,14 +8,16 @@ from pathlib import Path
 from packaging.requirements import Requirement
 
 from builder import events
-from builder.cache.store import Cache
+from builder.cache.store import Cache, digest
 from builder.cache.unpack import unpack
+from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
 from builder.index.candidate import Candidate
 from builder.index.fetcher import Fetcher, check_allowed
+from builder.index.filenames import project_in
 from builder.index.finder import Finder
 from builder.index.repositories import UNNAMED, is_repository, parse_repository
-from builder.index.urls import filename_of, is_local, path_of
+from builder.index.urls import filename_of, is_local, path_of, shown, url_of
 from builder.records.model import Source
 from builder.records.recipe import Recipe
 from builder.resolve.requirements_file import read_constraints
@@ -37,7 +39,7 @@ def fetch_source(
 ) -> Sdist:
     """Put the source of `spec` in the cache. It must have one of `hashes`, if there are any."""
     if isinstance(spec, Requirement):
-        spec = with_project_name(spec, settings)
+        spec = looked_into(spec, settings)
     if isinstance(spec, Requirement) and (folder := _folder_of(spec)):
         sdist = fetch_source(folder, finder, cache, settings, emit)
         sdist = replace(sdist, name=expected_identity(spec)[0], version=None, promised=True)
@@ -62,23 +64,35 @@ def fetch_source(
     return sdist
 
 
-def with_project_name(requirement: Requirement, settings: Settings) -> Requirement:
-    """Name a repository that was given without `NAME @`, by its files or else its URL."""
-    if requirement.name != UNNAMED or not is_repository(requirement.url or ""):
+def looked_into(requirement: Requirement, settings: Settings) -> Requirement:
+    """Complete a requirement for a repository where that takes a look at its files.
+
+    One without `NAME @` is named, by its files or else its URL. One for a `#path=` in the
+    repository is led to a copy of that file.
+    """
+    if not is_repository(requirement.url or ""):
         return requirement
     repository = parse_repository(requirement.url or "")
-    folder = re.sub(r"[^\w.-]", "-", filename_of(repository.url.rstrip("/").removesuffix(".git")))
-    with (
-        Cache(settings.cache_dir) as cache,
-        Fetcher(settings, cache) as fetcher,
-        cache.scratch("git") as scratch,
-    ):
-        archive = cache.path_of(fetch_commit(repository, fetcher, settings).sha256)
-        unpack(archive, "repository.tar", top := scratch / (folder.strip(".") or "top"), settings)
-        name, _ = guess_identity(top / (repository.subdirectory or ""))
-    named = Requirement(str(requirement))
-    named.name = name
-    return named
+    if requirement.name != UNNAMED and not repository.file:
+        return requirement
+    with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
+        sha256 = fetch_commit(repository, fetcher, settings).sha256
+        last = filename_of(repository.url.rstrip("/").removesuffix(".git"))
+        folder = re.sub(r"[^\w-]", "-", last) or "repository"
+
+        def make(tree: Path) -> None:
+            unpack(cache.path_of(sha256), "repository.tar", tree / folder, settings)
+
+        top = cache.tree("repositories", digest(sha256, folder), make) / folder
+        path = top / (repository.file or repository.subdirectory or "")
+        name = project_in(path.name) if repository.file else guess_identity(path)[0]
+    if repository.file and not (name and path.is_file()):
+        message = f"{shown(str(repository))} is not a wheel or an sdist in that repository."
+        raise BuildFailure(Cause.NOT_FOUND, message, hint="Check what follows #path=.")
+    complete = Requirement(str(requirement))
+    complete.name = name if name and requirement.name == UNNAMED else requirement.name
+    complete.url = url_of(path) if repository.file else requirement.url
+    return complete
 
 
 def _folder_of(requirement: Requirement) -> Path | None:
@@ -88,6 +102,9 @@ def _folder_of(requirement: Requirement) -> Path | None:
 
 def _from_repository(candidate: Candidate, finder: Finder, emit: Emit) -> Sdist:
     name, repository = candidate.name, parse_repository(candidate.url)
+    if repository.file:
+        message = f"A package requires {shown(candidate.url)}, a file in a repository."
+        raise BuildFailure(Cause.NOT_FOUND, message, hint="Name that requirement yourself, too.")
     with events.phase(emit, Phase.FETCH, name):
         emit(events.Collecting(without_secrets(f"{name} @ {repository}")))
         checkout = fetch_commit(repository, finder.fetcher, finder.settings, emit)
@@ -119,9 +136,9 @@ def _from_index(candidate: Candidate, wanted: str, finder: Finder, emit: Emit) -
         uploaded=candidate.uploaded,
     )
     version = candidate.version if candidate.version_known else None
-    shown = f"{wanted} from {without_secrets(candidate.url)}"
+    label = f"{wanted} from {without_secrets(candidate.url)}"
     needs = Recipe(subdirectory=candidate.subdirectory)
-    return Sdist(candidate.name, version, source, archive, shown, promised=True, needs=needs)
+    return Sdist(candidate.name, version, source, archive, label, promised=True, needs=needs)
 
 
 def _from_file(path: Path, cache: Cache) -> Sdist:
@@ -149,5 +166,5 @@ def _from_folder(path: Path, cache: Cache, settings: Settings, emit: Emit) -> Sd
     )
     needs = Recipe(apt=("git",) * packed.has_history, subdirectory=packed.subdirectory)
     url = path.as_uri()
-    shown = f"{name} from {url}"
-    return Sdist(name, version, source, archive, shown, promised=False, needs=needs, folder=url)
+    label = f"{name} from {url}"
+    return Sdist(name, version, source, archive, label, promised=False, needs=needs, folder=url)

@@ -19,7 +19,7 @@ from builder.resolve.entries import Entry, Selection, located, parse_entry
 from builder.resolve.graph import kernels_of
 from builder.resolve.requirements_file import RequirementsFile, read_constraints, read_requirements
 from builder.settings import Settings
-from builder.sources.fetch import with_project_name
+from builder.sources.fetch import looked_into
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
 
@@ -196,9 +196,7 @@ def _request(
     )
     entries = [_with_url_hash(entry) for file in files for entry in file.for_target(platform)]
     entries = [
-        replace(e, spec=with_project_name(e.spec, settings))
-        if isinstance(e.spec, Requirement)
-        else e
+        replace(e, spec=looked_into(e.spec, settings)) if isinstance(e.spec, Requirement) else e
         for e in entries
     ]
     included = [e for file in files for e in file.constraint_entries if e.applies(platform)]

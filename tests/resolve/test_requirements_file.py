@@ -101,7 +101,7 @@ def test_paths_keep_their_extras_and_markers(write, tmp_path):
         ("hg+https://me:hunter2@code.example/a#egg=a", "is a repository"),
         ("a @ git+https://me:hunter2@code.example/a@--upload-pack=x", "not a branch"),
         ("a @ git+https://code.example/a#subdirectory=../b", "not inside the repository"),
-        ("git+https://code.example/a-1.zip", "does not say which project"),
+        ("https://code.example/main.zip", "does not say which project"),
         ("a --config-settings x=y", "not supported"),
         ("a --pre", "line of its own"),
         ("a=1.2", "Did you mean a==1.2?"),

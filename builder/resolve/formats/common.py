@@ -14,6 +14,7 @@ from packaging.utils import canonicalize_name
 
 from builder.errors import UsageError
 from builder.index.fetcher import HASH_NAMES
+from builder.index.filenames import parse_version
 from builder.index.urls import shown, url_of
 from builder.resolve.entries import Entry, located, parse_entry
 
@@ -53,16 +54,34 @@ def make_entry(
     return entry
 
 
-def git_reference(url: str, revision: str | None, subdirectory: str | None) -> str:
-    """Write a repository as pip does, for `make_entry`."""
+def git_reference(
+    url: str, revision: str | None, subdirectory: str | None, file: str | None = None
+) -> str:
+    """Write a repository as pip does, or a wheel or sdist in one as uv does, for `make_entry`."""
     url = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", url.removeprefix("git+"))
-    return archive_reference(f"git+{url}" + (f"@{revision}" if revision else ""), subdirectory)
+    url = f"git+{url}" + (f"@{revision}" if revision else "") + (f"#path={file}" if file else "")
+    return archive_reference(url, subdirectory)
 
 
 def archive_reference(url: str, subdirectory: str | None) -> str:
     """Write a URL as pip does, for `make_entry`."""
     part = f"{'&' if '#' in url else '#'}subdirectory={subdirectory}" if subdirectory else ""
     return " @ " + (url + part).replace(" ", "%20")
+
+
+def check_locked(
+    asked: Iterable[Entry], versions: Mapping[str, str | None], lock: Path, hint: str
+) -> None:
+    """Refuse a lock that lacks what a project asks for. `versions` are what the target gets."""
+    for entry in asked:
+        name = entry.project
+        specifier = entry.spec.specifier if isinstance(entry.spec, Requirement) else SpecifierSet()
+        version = parse_version(versions.get(name or "") or "")
+        if name and (name not in versions or (version and not specifier.contains(version, True))):
+            message = (
+                f"{entry.origin}: {lock.name} has no {name}{specifier}, and so is out of date."
+            )
+            raise UsageError(message, hint=hint)
 
 
 def checkable_hashes(name: str, files: Collection[Mapping[str, str]]) -> tuple[str, ...]:
@@ -85,7 +104,8 @@ def split_hash(text: str | None) -> dict[str, str]:
 
 def parse_marker(text: str | None, origin: object) -> Marker | None:
     try:
-        return Marker(text) if text else None
+        # Poetry writes `<empty>` for what no environment needs.
+        return Marker(text.replace("<empty>", _NEVER)) if text else None
     except (ValueError, RecursionError):
         raise UsageError(f"{origin}: {shown(text or '')[:200]!r} is not a valid marker.") from None
 

@@ -16,6 +16,7 @@ class FileContents:
     path: Path
     requirements: list[Entry] = field(default_factory=list)
     constraint_entries: list[Entry] = field(default_factory=list)
+    build_constraints: list[Entry] = field(default_factory=list)
     choose: Callable[[Platform], list[Entry]] | None = None
     """Gives the entries in place of `requirements`, where it takes a target to tell them."""
     offered: Selection = field(default_factory=Selection)

@@ -16,11 +16,13 @@ from packaging.version import Version
 
 from builder.errors import UsageError
 from builder.index.filenames import parse_version
+from builder.index.pins import pinned_version
 from builder.platforms import Platform
 from builder.resolve.entries import Entry, Selection, holds
 from builder.resolve.formats.common import (
     archive_reference,
     by_normal_name,
+    check_locked,
     checkable_hashes,
     git_reference,
     make_entry,
@@ -100,8 +102,11 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
     def choose(platform: Platform) -> list[Entry]:
         asked = project.entries(selection, platform) if project else []
         asked = [entry for entry in asked if entry.applies(platform)]
-        packages.check_current(asked)
-        return packages.marked() if version == _WITH_MARKERS else packages.reached(asked, platform)
+        entries = (
+            packages.marked() if version == _WITH_MARKERS else packages.reached(asked, platform)
+        )
+        check_locked(asked, _versions(entries, platform), path, _RELOCK)
+        return entries
 
     groups = {"main", *(group for package in lock.package for group in package.groups)}
     offered = Selection.of(lock.extras, groups)
@@ -113,6 +118,14 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
     )
 
 
+def _versions(entries: Sequence[Entry], platform: Platform) -> dict[str, str | None]:
+    """Map what a target gets to its version, where that comes from an index."""
+    pins = {
+        e.project or "": pinned_version(_ranges_of(e)[0]) for e in entries if e.applies(platform)
+    }
+    return {name: str(version) if version else None for name, version in pins.items()}
+
+
 class _Graph:
     def __init__(self, path: Path, lock: _PoetryLock, selection: Selection) -> None:
         self._path = path
@@ -122,14 +135,6 @@ class _Graph:
         self._positions: dict[str, list[int]] = {}
         for position, package in enumerate(lock.package):
             self._positions.setdefault(canonicalize_name(package.name), []).append(position)
-
-    def check_current(self, asked: Sequence[Entry]) -> None:
-        """Refuse a lock that lacks one of the project's dependencies, as Poetry does."""
-        for entry in asked:
-            ranges, positions = _ranges_of(entry), self._positions.get(entry.project or "", ())
-            if entry.project and not any(self._fits(position, ranges) for position in positions):
-                message = f"{entry.origin}: {self._path.name} has no {entry.project}{ranges[0]}."
-                raise UsageError(message, hint=_RELOCK)
 
     def marked(self) -> list[Entry]:
         """List the packages of the chosen groups, each with the marker that the lock gives it."""

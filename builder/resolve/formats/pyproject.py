@@ -53,7 +53,7 @@ def with_local_sources(entries: Iterable[Entry], platform: Platform, deps: bool)
     pending = list(entries)
     seen: set[tuple[str, frozenset[str]]] = set()
     for entry in pending:
-        if not (project := _project_at(entry.spec)):
+        if not (project := project_at(entry.spec)):
             result.append(entry)
             continue
         if entry.name and project.name not in (None, entry.name):
@@ -77,7 +77,8 @@ def with_local_sources(entries: Iterable[Entry], platform: Platform, deps: bool)
     return result
 
 
-def _project_at(spec: object) -> "Project | None":
+def project_at(spec: object) -> "Project | None":
+    """Read the pyproject.toml in `spec`, if that is a folder with a sound one."""
     if not isinstance(spec, Path):
         return None
     try:
@@ -122,18 +123,25 @@ class Project:
 
     def entries(self, selection: Selection, platform: Platform) -> list[Entry]:
         """List the chosen dependencies, each with its source. Some may have false markers."""
-        sections = [_MAIN, *(("extra", name) for name in sorted(selection.extras))]
-        sections += (("group", name) for name in sorted(selection.groups))
-        entries = []
-        for section in sections:
-            for entry in self._section(section, selection.extras, platform):
-                if entry.project and entry.project == self.name:
-                    # As in `all = ["app[gui,web]"]`: more of the project's own extras.
-                    asked = Selection.of(entry.extras if entry.applies(platform) else ())
-                    sections += sorted({("extra", name) for name in asked.extras} - {*sections})
-                else:
-                    entries.append(entry)
-        return entries
+        return [
+            self._with_source(entry, platform, section) if is_standard else entry
+            for entry, section, is_standard in self._chosen(selection, platform)
+        ]
+
+    def written(self, selection: Selection, platform: Platform) -> list[Entry]:
+        """List the chosen dependencies of the standard tables that a target needs, as written."""
+        chosen = self._chosen(selection, platform)
+        return [
+            entry for entry, _, is_standard in chosen if is_standard and entry.applies(platform)
+        ]
+
+    def dependency_names(self) -> set[str | None] | None:
+        """Return the projects that it or any of its extras needs, unless only a build can tell."""
+        keys = ("dependencies", "optional-dependencies")
+        if not self._project or self.poetry.has_dependencies or any(map(self.is_dynamic, keys)):
+            return None
+        extras = (self._standard(("extra", name)) or () for name in self._extras)
+        return {entry.project for entries in (self.declared(), *extras) for entry in entries}
 
     def build_indexes(self, platform: Platform) -> tuple[str, ...]:
         """List as `NAME=URL` the build requirements that have an index as their source."""
@@ -151,28 +159,46 @@ class Project:
             pinned += [f"{entry.project}={sourced.index}"] if sourced.index else []
         return tuple(pinned)
 
-    def _section(
-        self, section: tuple[str, str], extras: frozenset[str], platform: Platform
-    ) -> Iterator[Entry]:
+    def _chosen(
+        self, selection: Selection, platform: Platform
+    ) -> Iterator[tuple[Entry, tuple[str, str], bool]]:
+        """Yield each entry, its section, and whether that is in a standard table or Poetry's."""
+        sections = [_MAIN, *(("extra", name) for name in sorted(selection.extras))]
+        sections += (("group", name) for name in sorted(selection.groups))
+        for section in sections:
+            (kind, name), standard = section, self._standard(section)
+            found = [(entry, True) for entry in standard or ()]
+            if standard is None and kind == "group":
+                found += ((entry, False) for entry in self.poetry.group(name, selection.extras))
+            elif standard is None:
+                found += ((e, False) for e in self.poetry.main(name or None, selection.extras))
+            if section == ("group", "dev"):
+                older = self._parsed(list(self.uv.dev_dependencies), "tool.uv.dev-dependencies")
+                found += ((entry, True) for entry in older)
+            for entry, is_standard in found:
+                if entry.project and entry.project == self.name:
+                    # As in `all = ["app[gui,web]"]`: more of the project's own extras.
+                    asked = Selection.of(entry.extras if entry.applies(platform) else ())
+                    sections += sorted({("extra", name) for name in asked.extras} - {*sections})
+                else:
+                    yield entry, section, is_standard
+
+    def _standard(self, section: tuple[str, str]) -> list[Entry] | None:
+        """List a section of the standard tables, if they have it."""
         kind, name = section
-        standard: list[Entry] = []
         if kind == "group" and name in by_normal_name(self._groups):
-            standard = self._parsed(self._group(name), f"dependency-groups.{name}")
-        elif kind == "group":
-            yield from self.poetry.group(name, extras)
-        elif kind == "extra" and name in self._extras:
-            standard = self._parsed(self._extras[name], f"project.optional-dependencies.{name}")
-        elif kind == "main" and ("dependencies" in self._project or self._extras):
-            standard = self.declared()
-        else:
-            yield from self.poetry.main(name or None, extras)
-        if section == ("group", "dev"):
-            standard += self._parsed(list(self.uv.dev_dependencies), "tool.uv.dev-dependencies")
-        for entry in standard:
-            if entry.applies(platform) and entry.project != self.name:
-                entry = self.uv.with_source(entry, platform, section)
-                entry = self.poetry.with_source(entry, platform, section)
-            yield entry
+            return self._parsed(self._group(name), f"dependency-groups.{name}")
+        if kind == "extra" and name in self._extras:
+            return self._parsed(self._extras[name], f"project.optional-dependencies.{name}")
+        if kind == "main" and ("dependencies" in self._project or self._extras):
+            return self.declared()
+        return None
+
+    def _with_source(self, entry: Entry, platform: Platform, section: tuple[str, str]) -> Entry:
+        if not entry.applies(platform):
+            return entry
+        entry = self.uv.with_source(entry, platform, section)
+        return self.poetry.with_source(entry, platform, section)
 
     def _group(self, name: str) -> list[str]:
         try:

@@ -1,7 +1,7 @@
 """Requirements from a `uv.lock`: the packages that `uv sync --no-default-groups` would install."""
 
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from builder.platforms import Platform
 from builder.resolve.entries import Entry, Selection, holds
 from builder.resolve.formats.common import (
     archive_reference,
+    check_locked,
     checkable_hashes,
     git_reference,
     make_entry,
@@ -25,6 +26,7 @@ from builder.resolve.formats.common import (
     split_hash,
 )
 from builder.resolve.formats.contents import FileContents
+from builder.resolve.formats.pyproject import Project, project_at
 from builder.util.userfiles import convert
 
 _VERSION = 1
@@ -40,20 +42,26 @@ class _Edge(msgspec.Struct, frozen=True, rename="kebab"):
     marker: str | None = None
     extra: tuple[str, ...] = ()
     extras: tuple[str, ...] = ()
-    """The manifest's spelling."""
+    """The spelling of the manifest and of `requires-dist`, which also have these two."""
+    specifier: str = ""
+    git: str = ""
 
 
 class _UvFile(msgspec.Struct, frozen=True, rename="kebab"):
     url: str | None = None
     path: str | None = None
+    filename: str | None = None
     hash: str | None = None
     size: int | None = None
     upload_time: str | None = None
 
 
 class _Declared(msgspec.Struct, frozen=True, rename="kebab"):
+    """What a local project's pyproject.toml said when it was locked."""
+
+    requires_dist: tuple[_Edge, ...] = ()
     provides_extras: tuple[str, ...] = ()
-    requires_dev: dict[str, Any] = {}
+    requires_dev: dict[str, tuple[_Edge, ...]] = {}
 
 
 class _UvPackage(msgspec.Struct, frozen=True, rename="kebab"):
@@ -82,6 +90,7 @@ class _Manifest(msgspec.Struct, frozen=True, rename="kebab"):
     dependency_groups: dict[str, tuple[_Edge, ...]] = {}
     overrides: tuple[_Edge, ...] = ()
     excludes: tuple[str, ...] = ()
+    build_constraints: tuple[_Edge, ...] = ()
 
 
 class _ConflictItem(msgspec.Struct, frozen=True, rename="kebab"):
@@ -119,10 +128,34 @@ def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> F
         path,
         choose=graph.entries,
         offered=graph.offered(),
-        overridden=frozenset({*(e.name for e in lock.manifest.overrides), *lock.manifest.excludes}),
+        overridden=graph.overridden,
+        build_constraints=[_constraint(each, path) for each in lock.manifest.build_constraints],
         requires_python=[parse_python(lock.requires_python, path)],
         environments=list(filter(None, markers)),
     )
+
+
+def _changes(project: Project, asked: Iterable[Entry], then: _Declared) -> Iterator[str]:
+    """Describe changes to a project that the locked versions do not show."""
+    edges = [*then.requires_dist, *(edge for group in then.requires_dev.values() for edge in group)]
+    for entry in asked if edges else ():
+        own = [edge for edge in edges if edge.name == entry.project]
+        if gained := Selection.of(entry.extras).extras.difference(*(edge.extras for edge in own)):
+            yield f"{project.name} now needs {entry.project}[{','.join(sorted(gained))}]"
+        revisions = project.uv.git_revisions(entry.project or "")
+        locked = [parse_qs(edge.git.partition("?")[2]) for edge in own if edge.git]
+        if revisions - {
+            value for options in locked for values in options.values() for value in values
+        }:
+            yield f"{project.name} now takes {entry.project} from another revision"
+    if (declared := project.dependency_names()) is not None:
+        for edge in (each for each in then.requires_dist if each.name not in declared):
+            yield f"{project.name} no longer needs {edge.name}"
+
+
+def _constraint(edge: _Edge, path: Path) -> Entry:
+    origin = f"{path}: manifest.build-constraints"
+    return make_entry(edge.name, edge.specifier, origin, marker=parse_marker(edge.marker, origin))
 
 
 class _Graph:
@@ -132,6 +165,10 @@ class _Graph:
         self._path = path
         self._lock = lock
         self._selection = selection
+        manifest = lock.manifest
+        self.overridden = frozenset(
+            {*(edge.name for edge in manifest.overrides), *manifest.excludes}
+        )
         self._positions: dict[str, list[int]] = {}
         for position, package in enumerate(lock.package):
             self._positions.setdefault(package.name, []).append(position)
@@ -168,19 +205,22 @@ class _Graph:
             chosen |= more
         self._check_conflicts(chosen)
         positions = sorted({position for position, _ in reached})
+        self._check_current(reached, platform)
         return [self._entry(p) for p in positions if "virtual" not in self._lock.package[p].source]
 
     def _walk(self, platform: Platform, chosen: set[str]) -> set[tuple[int, str | None]]:
         """Return the position of each package that is needed, alone and with each of its extras."""
 
-        def is_true(text: str | None) -> bool:
+        def is_true(text: str | None, also: Iterable[str] = ()) -> bool:
             marker = parse_marker(text, self._path)
-            return not marker or holds(settled(marker, chosen), platform, self._path)
+            return not marker or holds(settled(marker, {*chosen, *also}), platform, self._path)
 
         reached: set[tuple[int, str | None]] = set()
         pending = deque(self._first_edges())
         while pending:
-            if not is_true((edge := pending.popleft()).marker):
+            edge = pending.popleft()
+            # An edge to an extra that has a conflict asks for that very extra in its marker.
+            if not is_true(edge.marker, (_ConflictItem(edge.name, e).as_extra for e in edge.extra)):
                 continue
             positions = self._positions_of(edge)
             for position in positions:
@@ -214,6 +254,25 @@ class _Graph:
         if not positions:
             raise UsageError(f"{self._path} needs {edge.name}, and lacks it.", hint=_RELOCK)
         return positions
+
+    def _check_current(self, reached: set[tuple[int, str | None]], platform: Platform) -> None:
+        """Refuse a lock if a local project's dependencies have changed since it was written."""
+        packages = self._lock.package
+        versions = {
+            packages[at].name: packages[at].version if "registry" in packages[at].source else None
+            for at, _ in reached
+        }
+        for position in sorted({at for at, _ in reached if packages[at].folder is not None}):
+            package = packages[position]
+            if not (project := project_at(self._path.parent / (package.folder or ""))):
+                continue
+            extras = [extra for at, extra in reached if at == position and extra]
+            groups = self._selection.groups if package in self._roots else ()
+            asked = project.written(Selection.of(extras, groups), platform)
+            asked = [entry for entry in asked if entry.project not in self.overridden]
+            check_locked(asked, versions, self._path, _RELOCK)
+            if problem := next(_changes(project, asked, package.metadata), None):
+                raise UsageError(f"{self._path} is out of date: {problem}.", hint=_RELOCK)
 
     def _check_conflicts(self, chosen: set[str]) -> None:
         for rivals in self._lock.conflicts:
@@ -250,8 +309,9 @@ class _Graph:
             place, _, commit = source["git"].partition("#")
             url, _, query = place.partition("?")
             options = parse_qs(query)
-            if commit and options.keys() <= {"subdirectory", "tag", "branch", "rev"}:
-                return git_reference(url, commit, options.get("subdirectory", [""])[0])
+            if commit and options.keys() <= {"subdirectory", "path", "tag", "branch", "rev", "lfs"}:
+                subdirectory, file = (options.get(key, [""])[0] for key in ("subdirectory", "path"))
+                return git_reference(url, commit, subdirectory, file)
         if "url" in source:
             return archive_reference(source["url"], source.get("subdirectory"))
         if (path := source.get("path", package.folder)) is not None:
@@ -264,7 +324,7 @@ class _Graph:
     def _link(self, package: _UvPackage, file: _UvFile) -> Link:
         # A path is relative to the local registry that holds it.
         folder = self._path.parent / package.source.get("registry", "")
-        url = file.url or url_of(folder / (file.path or ""))
+        url = file.url or url_of(folder / (file.path or file.filename or ""))
         return Link(
             href=url,
             filename=filename_of(url),

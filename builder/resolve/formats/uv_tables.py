@@ -38,6 +38,7 @@ class _UvSource(msgspec.Struct, frozen=True, rename="kebab", forbid_unknown_fiel
     tag: str | None = None
     branch: str | None = None
     subdirectory: str | None = None
+    lfs: bool = False
     editable: bool = False
     package: bool | None = None
     marker: str | None = None
@@ -69,6 +70,7 @@ class _Uv(msgspec.Struct, frozen=True, rename="kebab"):
     no_index: bool = False
     dev_dependencies: tuple[str, ...] = ()
     constraint_dependencies: tuple[str, ...] = ()
+    build_constraint_dependencies: tuple[str, ...] = ()
     override_dependencies: tuple[Any, ...] = ()
     exclude_dependencies: tuple[Any, ...] = ()
 
@@ -109,9 +111,23 @@ class UvTables:
                 elif not index.explicit:
                     file.package_index.append(f"{ANY_PROJECT}={owner._place(index.url)}")
         file.package_index += (f"{ANY_PROJECT}={url}" for url in uv.extra_index_url)
-        for position, text in enumerate(uv.constraint_dependencies):
-            with located(place := f"{origin}.constraint-dependencies[{position}]"):
-                file.constraint_entries.append(parse_entry(text, root._path.parent, place))
+        for key, texts, entries in (
+            ("constraint", uv.constraint_dependencies, file.constraint_entries),
+            ("build-constraint", uv.build_constraint_dependencies, file.build_constraints),
+        ):
+            for position, text in enumerate(texts):
+                with located(place := f"{origin}.{key}-dependencies[{position}]"):
+                    entries.append(parse_entry(text, root._path.parent, place))
+
+    def git_revisions(self, name: str) -> set[str]:
+        """Return the branch, tag or commit that a project's one source names, if it does."""
+        source = by_normal_name(self._uv.sources).get(name)
+        named = (
+            (source.get(key) for key in ("rev", "tag", "branch"))
+            if isinstance(source, dict)
+            else ()
+        )
+        return {value for value in named if isinstance(value, str)}
 
     def with_source(self, entry: Entry, platform: Platform, section: tuple[str, str]) -> Entry:
         """Send a dependency to its source, if it has one. `section` is like `("extra", "gui")`."""
@@ -139,14 +155,15 @@ class UvTables:
     def _sourced(self, entry: Entry, source: _UvSource, origin: str) -> Entry:
         name = entry.project or ""
         wanted: str | Path
-        kinds = (source.index, source.path, source.url, source.git, source.workspace or None)
+        path = None if source.git else source.path  # With `git`, it is a file in the repository.
+        kinds = (source.index, path, source.url, source.git, source.workspace or None)
         if sum(kind is not None for kind in kinds) != 1:
             raise UsageError(f"{origin} needs one of index, path, url, git and workspace = true.")
         if source.index is not None:
             return replace(entry, index=self._index_url(source.index, origin))
         if source.git is not None:
             revision = source.rev or source.branch or (source.tag and f"refs/tags/{source.tag}")
-            wanted = git_reference(source.git, revision, source.subdirectory)
+            wanted = git_reference(source.git, revision, source.subdirectory, source.path)
         elif source.url is not None:
             wanted = archive_reference(source.url, source.subdirectory)
         elif source.path is not None:
