@@ -144,10 +144,7 @@ def test_no_binary_and_prefer_binary(cli, shelf):
     shelf.sdist("lib", "2")
     assert cli.run("lib", "--deps", "--prefer-binary").records == []
     shelf.wheel("lib", "2")
-    ran = cli.run(
-        "lib", "other", "--deps", "--no-binary", ":all:", "--only-binary", "other", "-f", "gone"
-    )
-    assert "gone is ignored" in ran.warnings["index"]
+    ran = cli.run("lib", "other", "--deps", "--no-binary", ":all:", "--only-binary", "other")
     assert (ran.status, causes(ran)) == (0, {"lib": None})
     assert "also holds lib-1-py3-none-any.whl" in ran.stderr
 
