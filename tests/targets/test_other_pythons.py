@@ -9,15 +9,17 @@ import tarfile
 import httpx
 import pytest
 
-from builder.errors import UsageError
+from builder.errors import BuildFailure, UsageError
 from builder.events import ignore
 from builder.index.urls import path_of
+from builder.machines import MACHINES
 from builder.pipeline.context import open_context
 from builder.sandbox.emulation import host_platform
 from builder.sandbox.trial_program import trial_program
 from builder.settings import Settings
 from builder.targets.definition import load_target
-from builder.targets.pythons.choice import _standalone, with_python
+from builder.targets.pythons import standalone
+from builder.targets.pythons.choice import with_python
 from builder.util.files import sha256_of
 from tests.support.farm import Farm, listed
 from tests.support.projects import c_module
@@ -125,7 +127,7 @@ def test_a_version_picks_the_suite_that_has_it(flags, target):
 def test_another_version_comes_from_the_mirror(root, tmp_path):
     settings = Settings(cache_dir=tmp_path / "cache", python="3.14t")
     settings = settings.replace(python_mirror=(tmp_path / "mirror").as_uri())
-    url, _ = _standalone("3.14t", load_target("bookworm-armv7l").platform, settings)
+    url, _ = standalone.locate("3.14t", MACHINES["armv7l"], settings.python_mirror)
     assert "armv7-unknown-linux-gnueabihf-freethreaded" in url
     place = tmp_path.joinpath("mirror", *url.replace("%2B", "+").split("/")[-2:])
     place.parent.mkdir(parents=True)
@@ -149,7 +151,7 @@ def test_only_the_same_release_for_the_host_is_a_twin(root, tmp_path, hosts_vers
     settings = settings.replace(python_mirror=(tmp_path / "mirror").as_uri())
     ours = load_target("trixie-aarch64").platform
     for platform, version in ((ours, "3.14.2"), (host_platform(ours), hosts_version)):
-        place = path_of(_standalone("3.14t", platform, settings)[0])
+        place = path_of(standalone.locate("3.14t", platform.hardware, settings.python_mirror)[0])
         place.parent.mkdir(parents=True, exist_ok=True)
         if version:
             pack(place, outline(root, version) | {"bin/python3.14t": trial_program(platform)})
@@ -181,9 +183,46 @@ def test_an_archive_that_does_not_fit_is_refused(root, tmp_path, change, target,
     [
         ("3.99", "bookworm-armv7l", "no Python 3.99"),
         ("3.12", "bookworm-armv6l", "nothing for"),
+        ("3.13.5t", "bookworm-armv7l", r"only as a \.tar\.zst"),
         ("python3", "bookworm-armv7l", "neither a version nor a file"),
     ],
 )
 def test_a_python_that_cannot_be_had_is_refused(tmp_path, wanted, target, words):
     with pytest.raises(UsageError, match=words):
         with_python(Settings(cache_dir=tmp_path, python=wanted, target=(target,)))
+
+
+@pytest.mark.parametrize("version", ["3.13.5t", "3.14.2t"])
+def test_the_version_named_in_place_of_a_zst_archive_has_a_plain_one(version):
+    with pytest.raises(UsageError) as refusal:
+        standalone.locate(version, MACHINES["armv7l"], None)
+    other = refusal.value.hint.split()[-1].rstrip(".")
+    assert (other[:5], other[-1]) == (version[:5], "t")
+    assert standalone.locate(other, MACHINES["armv7l"], None)[0].endswith(".tar.gz")
+
+
+@pytest.mark.parametrize("spelling", [str, lambda path: path.as_uri()])
+def test_the_hash_of_a_local_archive_is_checked(root, tmp_path, spelling):
+    archive = pack(tmp_path / "python.tar", outline(root))
+    settings, place = Settings(cache_dir=tmp_path / "cache"), f"{spelling(archive)}#sha256="
+    with pytest.raises(BuildFailure, match="expected hash"):
+        with_python(settings.replace(python=place + "0" * 64))
+    with pytest.raises(UsageError, match="64 hex"):
+        with_python(settings.replace(python=place + "WRONG"))
+    target = load_target(*with_python(settings.replace(python=place + sha256_of(archive))).target)
+    assert target.platform.python_archive.filename == "python.tar"
+
+
+def test_an_archive_that_pbs_installer_lacks_is_checked_against_the_releases_list(
+    root, tmp_path, monkeypatch
+):
+    archive = pack(tmp_path / "cpython-3.14.2+1-armv7.tar.gz", outline(root))
+    monkeypatch.setattr(standalone, "locate", lambda *_: (archive.as_uri(), None))
+    settings = Settings(cache_dir=tmp_path / "cache", python="3.14t")
+    with pytest.raises(UsageError, match="publishes no hash"):
+        with_python(settings)
+    (tmp_path / "SHA256SUMS").write_text(f"{'0' * 64}  {archive.name}\n")
+    with pytest.raises(BuildFailure, match="expected hash"):
+        with_python(settings)
+    (tmp_path / "SHA256SUMS").write_text(f"{'0' * 64}  x\n{sha256_of(archive)}  {archive.name}\n")
+    assert load_target(*with_python(settings).target).platform.python == "3.14.2"

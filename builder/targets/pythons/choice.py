@@ -14,18 +14,18 @@ from builder.cache.store import Cache, digest
 from builder.errors import BuilderError, BuildFailure, Cause, UsageError
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_local, path_of
-from builder.machines import MACHINES, host_machine
+from builder.machines import host_machine
 from builder.platforms import Platform, PythonArchive
 from builder.sandbox.emulation import host_platform
 from builder.settings import Settings
 from builder.targets.definition import Target, all_targets, load_target
+from builder.targets.pythons import standalone
 from builder.targets.pythons.archive import unpacked
 from builder.util.text import without_credentials
 from builder.util.trees import put_file
 from builder.wheels.elf import read_elf
 
 _VERSION = re.compile(r"3\.\d{1,3}(\.\d{1,3})?t?")
-_LISTED = ("aarch64", "x86_64")
 # With these, a build could find the headers of Debian's Python.
 _INSTEAD = {"python3-dev": "python3", "python-is-python3": "python3"}
 _OLDEST = Version("3.9")
@@ -55,8 +55,12 @@ def _derive(name: str, wanted: str, settings: Settings) -> str:
     base = load_target(name)
     with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
         is_version = _VERSION.fullmatch(wanted)
-        place = _standalone(wanted, base.platform, settings) if is_version else (wanted, None)
-        platform = _platform_from(*place, base.platform, cache, fetcher, settings)
+        place = (
+            standalone.archive_url(wanted, base.platform, fetcher, settings)
+            if is_version
+            else wanted
+        )
+        platform = _platform_from(place, base.platform, cache, fetcher, settings)
         target = msgspec.structs.replace(
             base,
             name=f"{base.name}-{platform.python_abi}",
@@ -79,14 +83,9 @@ def _derive(name: str, wanted: str, settings: Settings) -> str:
 
 
 def _platform_from(
-    place: str,
-    sha256: str | None,
-    base: Platform,
-    cache: Cache,
-    fetcher: Fetcher,
-    settings: Settings,
+    place: str, base: Platform, cache: Cache, fetcher: Fetcher, settings: Settings
 ) -> Platform:
-    file, archive = _fetch(place, sha256, cache, fetcher)
+    file, archive = _fetch(place, fetcher)
     try:
         tree = unpacked(file, archive.filename, cache, settings)
     except BuildFailure as failure:
@@ -104,46 +103,26 @@ def _twin(
         return None
     host = host_platform(platform)
     with suppress(BuilderError):
-        twin = _platform_from(*_standalone(version, host, settings), host, cache, fetcher, settings)
+        place = standalone.archive_url(version, host, fetcher, settings)
+        twin = _platform_from(place, host, cache, fetcher, settings)
         if (twin.python, twin.python_build) == (platform.python, platform.python_build):
             return twin.python_archive
     return None
 
 
-def _standalone(version: str, platform: Platform, settings: Settings) -> tuple[str, str | None]:
-    """Return the URL of python-build-standalone's archive, and its hash where that is known."""
-    from pbs_installer import get_download_link
-
-    hint = "Name an archive of that Python with --python."
-    if not (triple := platform.hardware.standalone_triple):
-        raise UsageError(f"python-build-standalone has nothing for {platform.machine}.", hint=hint)
-    # The library lists the archives of few machines. The others' are beside them, named alike.
-    listed = platform.hardware if platform.machine in _LISTED else MACHINES[_LISTED[0]]
-    try:
-        _, (url, sha256) = get_download_link(version, listed.name, "linux")
-    except ValueError:
-        raise UsageError(f"python-build-standalone has no Python {version}.", hint=hint) from None
-    ours = url.replace(str(listed.standalone_triple), triple)
-    if mirror := settings.python_mirror:  # It is trusted as an index is.
-        return "/".join([mirror.rstrip("/"), *ours.split("/")[-2:]]), None
-    return ours, sha256 if ours == url else None
-
-
-def _fetch(
-    place: str, sha256: str | None, cache: Cache, fetcher: Fetcher
-) -> tuple[Path, PythonArchive]:
-    if "://" in place and not is_local(place):
-        parts = urlsplit(place)
-        sha256 = sha256 or parts.fragment.partition("sha256=")[2] or None
-        file, url = fetcher.download(place, sha256=sha256), without_credentials(place)
-        filename = Path(unquote(parts.path)).name.lstrip(".") or "python.tar.gz"
-        return file, PythonArchive(filename=filename, sha256=file.name, url=url.partition("#")[0])
-    path = path_of(place) if "://" in place else Path(place).expanduser()
-    if not path.is_file():
+def _fetch(place: str, fetcher: Fetcher) -> tuple[Path, PythonArchive]:
+    """Put the archive at a path or a URL in the cache. Either may end in `#sha256=HASH`."""
+    place, has_hash, sha256 = place.partition("#sha256=")
+    if has_hash and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
+        raise UsageError("The hash after #sha256= in --python must have 64 hexadecimal digits.")
+    url = place if "://" in place else Path(place).expanduser().absolute().as_uri()
+    if is_local(url) and not path_of(url).is_file():
         hint = "Give a version such as 3.13 or 3.14t, or the path or URL of an archive."
         raise UsageError(f"--python {place} is neither a version nor a file.", hint=hint)
-    file = cache.add_file(path)
-    return file, PythonArchive(filename=path.name.lstrip("."), sha256=file.name)
+    file = fetcher.download(url, sha256=sha256 or None)
+    filename = Path(unquote(urlsplit(url).path)).name.lstrip(".") or "python.tar.gz"
+    kept = None if is_local(url) else without_credentials(url).partition("#")[0]
+    return file, PythonArchive(filename=filename, sha256=file.name, url=kept)
 
 
 def _platform_with(tree: Path, archive: PythonArchive, base: Platform) -> Platform:
