@@ -9,7 +9,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from builder.targets.debian.mirrors import default_mirror
+from builder.index.addresses import default_mirror
 from tests.support.cli import Cli
 from tests.support.farm import TARGET, Farm
 from tests.support.projects import extension_sdist, tiny_sdist

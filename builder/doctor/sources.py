@@ -1,7 +1,6 @@
 """Trials of the places that files come from."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from functools import partial
 
 from builder.cache.store import Cache
@@ -32,7 +31,7 @@ def indexes(settings: Settings, cache: Cache) -> Iterator[Finding]:
 def debian_mirror(settings: Settings, target: Target, cache: Cache) -> str:
     # In a cache of their own, so that the lists are really fetched, and then dropped.
     with cache.scratch("doctor") as folder, Cache(folder) as empty:
-        packages = Locks(empty, settings, target).apt(datetime.now(UTC)).lock(target.packages)
+        packages = Locks(empty, settings, target).as_of_now()
     return f"{shown(packages[0].url.partition('/pool/')[0])} has the packages, and signed lists"
 
 

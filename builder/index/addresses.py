@@ -40,6 +40,11 @@ def archived(url: str) -> str | None:
     return f"http://archive.{mirror.partition('.')[2]}{url.removeprefix(mirror)}"
 
 
+def snapshot_service() -> str:
+    """Return the service that keeps the packages which Debian's mirrors have dropped."""
+    return f"https://snapshot.{str(urlsplit(default_mirror()).hostname).partition('.')[2]}"
+
+
 def default_crate_index(cargo: Path) -> str | None:
     """Return the sparse registry that is built into this `cargo` program, if it has one."""
     found = re.search(rb"sparse\+(https://index\.[a-z.]+/)", cargo.read_bytes())

@@ -12,6 +12,7 @@ import msgspec
 
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure
+from builder.index.addresses import default_mirror
 from builder.index.fetcher import Fetcher
 from builder.machines import MACHINES
 from builder.platforms import Platform
@@ -26,7 +27,6 @@ from builder.settings import Settings
 from builder.targets.configure import merge_usr
 from builder.targets.debian import signed_index
 from builder.targets.debian.debs import Debs, extract_members
-from builder.targets.debian.mirrors import default_mirror
 from builder.targets.debian.tools import APT_HELPER
 from builder.targets.definition import DEBIAN_KEYRING
 from builder.util.text import without_credentials

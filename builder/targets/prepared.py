@@ -122,8 +122,7 @@ class Preparer:
         platform = host_platform(self._target.platform)
         engine = choose_engine(self._settings, platform, emit)
         host = Roots(self._cache, self.debs, engine, platform, limits_for(self._settings))
-        apt = self.locks.apt(self.locks.current(emit).created, platform.architecture)
-        cross_compiler.build(root, host, apt, self._settings.job_count, emit)
+        cross_compiler.build(root, host, self.locks, self._settings.job_count, emit)
 
     def runtime_root(self, packages: Sequence[str], emit: Emit = ignore) -> Root:
         """Return a root with only Python and `packages`, as a board might be."""

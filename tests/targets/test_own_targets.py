@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import json
 import os
 import subprocess
 import threading
@@ -10,12 +11,20 @@ from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from msgspec.structs import replace
 
 from builder.cache.store import Cache
+from builder.errors import BuildFailure
+from builder.events import ignore
+from builder.index import addresses
+from builder.index.fetcher import Fetcher
+from builder.records.model import DebianPackage
 from builder.settings import Settings
-from builder.targets.debian import mirrors
 from builder.targets.debian.apt import Apt
-from builder.targets.definition import AptSource
+from builder.targets.debian.debs import Debs
+from builder.targets.debian.locks import Locks
+from builder.targets.definition import AptSource, load_target
+from builder.util.trees import put_file
 from builder.util.userfiles import shipped_dir
 
 READS_THE_BOARD = "files['board'] = open('/usr/share/board/version').read()"
@@ -85,9 +94,9 @@ def repository(tmp_path_factory, cli):
         definition = definition.replace('packages = ["', 'packages = ["board-support", "')
         definition = definition.replace("[platform]", '[platform]\nhostname = "board"')
         definition += (
-            f'[[sources]]\nurl = "{repository.url}"\nsuite = "board"\nkeyring = "key.gpg"\n'
+            f'[[sources]]\nurl = "{repository.url}"\nsuite = "board"\nkeyring = "key.pgp"\n'
         )
-        cli.write_config("targets/board.toml", definition).with_name("key.gpg").write_bytes(
+        cli.write_config("targets/board.toml", definition).with_name("key.pgp").write_bytes(
             repository.keyring
         )
         yield repository
@@ -115,8 +124,14 @@ def test_the_life_of_a_target(cli, publish, repository, warm_cache):
     assert one.record["inputs_digest"] == other.record["inputs_digest"]
     old_record = one.record_file.rename(cli.folder / "old.json")
 
-    repository.publish("2")
+    second = repository.publish("2")
     assert build().member("board") == "1"
+    hidden = second.rename(second.with_suffix(".hidden"))
+    failed = cli("targets", "update", "board", "--emulate-all")
+    assert (failed.status, second.name in failed.stderr) == (3, True)
+    assert "--snapshot-mirror" in failed.stderr
+    assert build().member("board") == "1"
+    hidden.rename(second)
     assert "board-support: 1 -> 2" in cli("targets", "update", "board", "--emulate-all").stdout
     assert build().member("board") == "2"
 
@@ -135,10 +150,54 @@ def test_the_life_of_a_target(cli, publish, repository, warm_cache):
     assert cli("verify", old_record, "--emulate-all", *snapshot).status == 0
 
 
+def test_an_update_that_is_under_way_neither_blocks_nor_changes_a_build(
+    cli, repository, warm_cache
+):
+    repository.publish("1")
+    target = load_target(str(cli.config / "targets/board.toml"))
+    settings = Settings(cache_dir=warm_cache)
+    with Cache(warm_cache) as cache, ThreadPoolExecutor(1) as pool:
+        others = Locks(cache, settings, replace(target, host_speed=False))
+        old = others.current(ignore)
+        with Locks(cache, settings, replace(target, host_speed=False)).updating(ignore) as new:
+            assert pool.submit(others.current, ignore).result(timeout=60) == old != new
+        assert others.current(ignore) == new
+
+
+@pytest.mark.parametrize("fault", [None, "other bytes", "not JSON", "not Debian's"])
+def test_a_dropped_package_comes_from_debians_snapshots(repository, monkeypatch, tmp_path, fault):
+    deb = repository.publish("1")
+    content, service = deb.read_bytes(), repository.folder / "snapshots"
+    sha1 = hashlib.sha1(content).hexdigest()
+    files = [{"architecture": "arm64", "hash": "0" * 40}, {"architecture": "all", "hash": sha1}]
+    listing = "<html>" if fault == "not JSON" else json.dumps({"result": files})
+    put_file(service, "mr/binary/board-support/2:1+b1/binfiles", listing)
+    put_file(service, f"file/{sha1}", content + b"x" * (fault == "other bytes"))
+    monkeypatch.setattr(addresses, "default_mirror", lambda: f"{repository.url}/debian")
+    monkeypatch.setattr(addresses, "archived", lambda _: None)
+    monkeypatch.setattr(addresses, "snapshot_service", lambda: f"{repository.url}/snapshots")
+    source = "own" if fault == "not Debian's" else "debian"
+    package = DebianPackage(
+        name="board-support",
+        version="2:1+b1",
+        architecture="all",
+        url=f"{repository.url}/{source}/pool/{deb.name}",
+        size=len(content),
+        sha256=hashlib.sha256(content).hexdigest(),
+    )
+    with Cache(tmp_path / "own") as cache, Fetcher(Settings(), cache) as fetcher:
+        debs = Debs(cache, fetcher, Settings())
+        if fault:
+            with pytest.raises(BuildFailure, match="hash" if fault == "other bytes" else deb.name):
+                debs.fetch(package)
+        else:
+            assert debs.fetch(package).read_bytes() == content
+
+
 def test_lists_signed_by_another_key_are_refused(cli, repository):
     repository.publish("1")
     definition = cli.config / "targets/board.toml"
-    definition.write_text(definition.read_text().replace('keyring = "key.gpg"', ""))
+    definition.write_text(definition.read_text().replace('keyring = "key.pgp"', ""))
     ran = cli("targets", "prepare", "board")
     assert ran.status == 3
     assert "keyring" in ran.stderr
@@ -157,17 +216,18 @@ def test_a_suite_that_has_left_the_mirror_is_taken_from_the_archive(
     cli, repository, monkeypatch, tmp_path
 ):
     repository.publish("1")
-    monkeypatch.setattr(mirrors, "default_mirror", lambda: f"{repository.url}/current")
-    monkeypatch.setattr(mirrors, "archived", lambda url: url.replace("/current", ""))
-    source = AptSource(suite="board", keyring=str(cli.config / "targets/key.gpg"))
+    monkeypatch.setattr(addresses, "default_mirror", lambda: f"{repository.url}/current")
+    monkeypatch.setattr(addresses, "archived", lambda url: url.replace("/current", ""))
+    source = AptSource(suite="board", keyring=str(cli.config / "targets/key.pgp"))
     with Cache(tmp_path / "own") as cache:
         (package,) = Apt(cache, Settings(), [source], "armhf", "now").lock(["board-support"])
     assert package.url.startswith(f"{repository.url}/pool/")
 
 
 def test_only_the_default_mirror_has_an_archive(monkeypatch):
-    monkeypatch.setattr(mirrors, "default_mirror", lambda: "http://deb.os.example/os")
+    monkeypatch.setattr(addresses, "default_mirror", lambda: "http://deb.os.example/os")
     assert (
-        mirrors.archived("http://deb.os.example/os/pool/a") == "http://archive.os.example/os/pool/a"
+        addresses.archived("http://deb.os.example/os/pool/a")
+        == "http://archive.os.example/os/pool/a"
     )
-    assert mirrors.archived("http://own.example/os") is None
+    assert addresses.archived("http://own.example/os") is None

@@ -11,11 +11,12 @@ from urllib.parse import unquote
 
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
+from builder.index import addresses
 from builder.records.model import DebianPackage
 from builder.settings import Settings
 from builder.targets import host_programs
-from builder.targets.debian import mirrors, tools
-from builder.targets.definition import AptSource
+from builder.targets.debian import tools
+from builder.targets.definition import DEBIAN_KEYRING, AptSource
 from builder.util.text import printable_lines, without_credentials
 
 ESSENTIAL = "?essential"
@@ -39,6 +40,12 @@ Acquire::IndexTargets::deb::Sources {
   MetaKey "$(COMPONENT)/source/Sources"; ShortDescription "Sources"; Description "Sources";
   KeepCompressed "true"; Optional "true"; flatMetaKey "Sources"; flatDescription "Sources";
 };
+"""
+# Raspberry Pi OS's keys certify themselves with SHA-1, which Debian 13's apt refuses. The user has
+# vouched for a key by naming its file. A list's own signature still needs a stronger hash.
+_SIGNATURE_POLICY = """
+[hash_algorithms]
+sha1.second_preimage_resistance = "always"
 """
 _RELATIONS = r"^(Package: |Binary: .*python3-|Build-Depends(-Arch)?: |Depends: )"
 # The few percent of a suite's files that a build can be missing.
@@ -183,10 +190,10 @@ class Apt:
                 f"The keyring {source.keyring} does not exist.",
                 hint="For Debian's, run `sudo apt install debian-archive-keyring`.",
             )
-        mirror = (self._settings.debian_mirror or mirrors.default_mirror()).rstrip("/")
+        mirror = (self._settings.debian_mirror or addresses.default_mirror()).rstrip("/")
         url = source.url or mirror + ("-security" if source.suite.endswith("-security") else "")
         options = f"signed-by={keyring.replace(' ', '%20')}"
-        if gone and (archived := mirrors.archived(url)):
+        if gone and (archived := addresses.archived(url)):
             # Nobody signs an archived suite anew.
             url, options = archived, f"{options} check-valid-until=no"
         components = "" if source.suite.endswith("/") else " ".join(source.components)
@@ -223,6 +230,9 @@ class Apt:
             lines = "".join(f'{name} "{value}";\n' for name, value in options.items())
             (folder / "apt.conf").write_text(lines + extra)
             environment = os.environ | {"APT_CONFIG": str(folder / "apt.conf"), "LC_ALL": "C"}
+            if any(source.keyring != DEBIAN_KEYRING for source in self._sources):
+                (folder / "policy").write_text(_SIGNATURE_POLICY)
+                environment.setdefault("APT_SEQUOIA_CRYPTO_POLICY", str(folder / "policy"))
             if proxy := self._settings.proxy:
                 environment |= {"http_proxy": proxy, "https_proxy": proxy}
             yield environment

@@ -6,16 +6,20 @@ import subprocess
 import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
 from pathlib import Path
 
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress
+from builder.index import addresses
 from builder.index.fetcher import Fetcher
+from builder.index.urls import filename_of
 from builder.records.model import DebianPackage
 from builder.settings import Settings
 from builder.targets.debian import tools
-from builder.targets.debian.mirrors import archived
+from builder.targets.debian.snapshots import snapshot_urls
+from builder.util.text import printable, without_credentials
 from builder.util.trees import make_folder
 
 _UNREAD = tuple(f"usr/share/{name}/" for name in ("doc", "man", "info", "locale", "lintian"))
@@ -29,29 +33,36 @@ class Debs:
         self._settings = settings
 
     def fetch(self, package: DebianPackage) -> Path:
-        """The `.deb`, from the cache, its own mirror, or one that keeps old versions."""
-        urls = [package.url]
-        if pool := package.url.partition("/pool/")[2]:
-            own = (self._settings.debian_mirror or "").rstrip("/")
-            if own and pool.startswith("updates/"):
-                own += "-security"
-            mirrors = filter(None, (own, *self._settings.snapshot_mirror))
-            urls += [f"{mirror.rstrip('/')}/pool/{pool}" for mirror in mirrors]
-        reasons = []
-        for url in _with_archive(urls):
-            try:
+        """Return the `.deb`, from the cache, its own mirror, or a place that keeps old ones."""
+        failures: list[BuildFailure] = []
+        for url in self._places(package, failures):
+            with _noting(failures):
                 return self._fetcher.download(url, sha256=package.sha256)
-            except BuildFailure as failure:
-                if failure.cause not in (Cause.NOT_FOUND, Cause.INDEX_UNAVAILABLE):
-                    raise
-                reasons.append(failure.message)
         raise BuildFailure(
             Cause.INDEX_UNAVAILABLE,
-            f"The Debian package {package.name} {package.version} cannot be had.",
-            hint="If Debian has replaced it, name a --snapshot-mirror, "
-            "or move on with `builder targets update`.",
-            lines=reasons,
+            f"The Debian package {package.name} {package.version} cannot be had"
+            f" ({printable(filename_of(package.url))}).",
+            hint="Name a --snapshot-mirror that has this file. "
+            "If Debian has replaced it, you can also move on with `builder targets update`.",
+            lines=[failure.message for failure in failures],
         )
+
+    def _places(self, package: DebianPackage, failures: list[BuildFailure]) -> Iterator[str]:
+        """Yield the URLs to try, given the `failures` so far."""
+        urls = [package.url]
+        own = (self._settings.debian_mirror or "").rstrip("/")
+        if pool := package.url.partition("/pool/")[2]:
+            suffix = "-security" if own and pool.startswith("updates/") else ""
+            mirrors = filter(None, (own + suffix, *self._settings.snapshot_mirror))
+            urls += [f"{mirror.rstrip('/')}/pool/{pool}" for mirror in mirrors]
+        yield from dict.fromkeys(filter(None, [*urls, addresses.archived(package.url)]))
+        # The name of a package from the user's own source is not for Debian to see.
+        mirror = addresses.default_mirror()
+        debians = filter(None, (mirror, addresses.archived(mirror), without_credentials(own)))
+        is_dropped = any(failure.cause is Cause.NOT_FOUND for failure in failures)
+        if is_dropped and package.url.startswith(tuple(debians)):
+            with _noting(failures):
+                yield from snapshot_urls(package, self._fetcher)
 
     def unpacked(self, lock: Sequence[DebianPackage], step: str, emit: Emit) -> list[Path]:
         """A folder for each package, with its `data` and its `control` files."""
@@ -82,9 +93,15 @@ class Debs:
         return self._cache.tree("debs", package.sha256, unpack)
 
 
-def _with_archive(urls: Sequence[str]) -> Iterator[str]:
-    yield from dict.fromkeys(urls)
-    yield from filter(None, [archived(urls[0])])
+@contextmanager
+def _noting(failures: list[BuildFailure]) -> Iterator[None]:
+    """Collect a failure that another place may make up for."""
+    try:
+        yield
+    except BuildFailure as failure:
+        if failure.cause not in (Cause.NOT_FOUND, Cause.INDEX_UNAVAILABLE):
+            raise
+        failures.append(failure)
 
 
 def _extract(deb: Path, part: str, folder: Path) -> None:

@@ -114,6 +114,23 @@ class Locks:
         """Lock a root that has only Python, a shell and `names`."""
         return self.apt(lock.created).lock(["python3", "libc-bin", "dash", *names])
 
+    def beyond_minimal(self, lock: TargetLock, names: Sequence[str]) -> Packages:
+        """Lock `names` and all that they need, less what a system with only apt has."""
+        apt, minimal = self.apt(lock.created), [ESSENTIAL, "apt"]
+        if any(package.name == "usrmerge" for package in apt.lock(minimal)):
+            # A fresh system has this in its place, and so lacks the libraries that usrmerge brings.
+            minimal.append("usr-is-merged")
+        present = {package.name for package in apt.lock(minimal)}
+        return tuple(each for each in apt.lock([*minimal, *names]) if each.name not in present)
+
+    def for_the_host(self, lock: TargetLock, names: Sequence[str]) -> Packages:
+        """Lock a root of the same suite for this machine, with `names`."""
+        return self.apt(lock.created, host_architecture()).lock([ESSENTIAL, *names])
+
+    def as_of_now(self) -> Packages:
+        """Resolve the target's packages from fresh lists, and leave its lock alone."""
+        return self.apt(datetime.now(UTC)).lock(self._target.packages)
+
     def tools(self, lock: TargetLock, packages: Packages = ()) -> Packages:
         """Lock the host-speed tools, with a Fortran compiler if `packages` has one."""
         platform = self._target.platform

@@ -12,7 +12,7 @@ from builder.events import Emit, Progress
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.session import run_tool
-from builder.targets.debian.apt import ESSENTIAL, Apt
+from builder.targets.debian.locks import Locks
 from builder.targets.roots import Lock, Root, Roots
 from builder.util.trees import link_tree
 
@@ -31,14 +31,14 @@ def find(cache: Cache, lock: Lock) -> Path | None:
     return cache.existing_tree(_KIND, _key(native)) if native else None
 
 
-def build(root: Root, host: Roots, apt: Apt, jobs: int, emit: Emit) -> None:
-    """Build the compilers for `root`, in one of the `host`'s roots, whose packages `apt` knows."""
+def build(root: Root, host: Roots, locks: Locks, jobs: int, emit: Emit) -> None:
+    """Build the compilers for `root`, in a root of the same suite for the `host`."""
     native, target = _native(root.lock), root.platform
     assert native
     source = f"{native.name}-source"
 
     def make(folder: Path) -> None:
-        lock = apt.lock([ESSENTIAL, *_NEEDS, source, f"g++-{target.triplet}"])
+        lock = locks.for_the_host(locks.current(emit), [*_NEEDS, source, f"g++-{target.triplet}"])
         if (source, native.version) not in {(each.name, each.version) for each in lock}:
             raise BuildFailure(
                 Cause.INDEX_UNAVAILABLE,
