@@ -1,6 +1,12 @@
-"""What the released builder wrote, and what it offered, works with this code."""
+"""What released builders wrote, and what they offered, works with this code.
 
+A new build need not have an old one's bytes. An old record must verify, unless a mended fault had
+reached its wheel, and a break must be in the changelog.
+"""
+
+import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -10,11 +16,17 @@ import httpx
 import pytest
 
 from builder.index.addresses import default_mirror
+from builder.records.revision import REVISION
+from tests.pipeline.test_manylinux import TOOLS
 from tests.support.cli import Cli
+from tests.support.dists import make_wheel
 from tests.support.farm import TARGET, Farm
-from tests.support.projects import extension_sdist, tiny_sdist
-from tests.support.release import install_release
+from tests.support.keys import make_keys
+from tests.support.locked import commit
+from tests.support.projects import extension_sdist, tiny_project, tiny_sdist
+from tests.support.release import FIRST, LATEST, install_release
 
+CHANGELOG = Path(__file__).parents[1] / "CHANGELOG.md"
 RECIPE = """\
 package = "pure"
 versions = ">=1"
@@ -23,17 +35,33 @@ environment = {FLAVOUR = "from the recipe"}
 config-settings = {speed = ["high", "higher"]}
 """
 TELLS = "files['seen'] = repr([os.environ.get('FLAVOUR'), config_settings, os.uname().nodename])"
+NEEDS_YAML = {
+    "includes": "#include <yaml.h>",
+    "expression": "yaml_get_version_string()",
+    "flags": "-lyaml",
+}
+PROJECT_SETTINGS = """
+[project]
+name = "app"
+dynamic = ["version", "dependencies"]
+
+[tool.builder]
+deps = true
+test-command = "python -c 'import app, lib'"
+"""
 ROUTES = (
     *("/", "/search?q=pure", "/queue", "/stats", "/project/pure/", "/build/1/", "/metrics"),
     *("/project/pure/json", "/build/1/log.txt", "/build/1/record.json", f"/{TARGET}/simple/"),
 )
 
+each_release = pytest.mark.parametrize("release", [FIRST, LATEST], indirect=True)
+
 
 @pytest.fixture(scope="module")
-def release(tmp_path_factory):
-    """The variables under which `builder` is the released one."""
-    site = install_release(tmp_path_factory.mktemp("release"))
-    # It would ask mmdebstrap for the mirror. -P keeps this checkout off the path.
+def release(request, tmp_path_factory):
+    """The variables under which `builder` is a released one."""
+    site = install_release(getattr(request, "param", LATEST), tmp_path_factory.mktemp("release"))
+    # The first would ask mmdebstrap for the mirror. -P keeps this checkout off the path.
     return {
         "PYTHONPATH": str(site),
         "PYTHONSAFEPATH": "1",
@@ -43,7 +71,7 @@ def release(tmp_path_factory):
 
 @pytest.fixture
 def own_cache(tmp_path, warm_cache):
-    """A cache that shares downloads and trees. The release must not rewrite our notes."""
+    """A cache that shares downloads and trees. A release must not rewrite our notes."""
     (folder := tmp_path / "cache").mkdir()
     for name in ("files", "trees", "locks", "runs"):
         (folder / name).symlink_to((warm_cache / name).resolve())
@@ -52,47 +80,114 @@ def own_cache(tmp_path, warm_cache):
     return folder
 
 
-def test_its_flags_and_public_names_remain(release, tmp_path):
+@pytest.fixture
+def cli(tmp_path, own_cache, index):
+    return Cli(tmp_path, own_cache, index)
+
+
+def verifies(cli, *arguments):
+    ran = cli("verify", *arguments)
+    assert ran.status == 0, ran.stdout + ran.stderr
+
+
+@each_release
+def test_its_flags_and_public_names_remain_unless_the_changelog_says(release):
     def surface(variables):
         command = [sys.executable, Path(__file__).parent / "support/surface.py"]
         return set(
             subprocess.check_output(command, env=os.environ | variables, text=True).splitlines()
         )
 
+    def is_listed(lost):
+        words = re.fullmatch(r"builder ([\w ]+) (-\S+) \(\w+\)", lost)
+        names = words.groups() if words else [lost]
+        return any(all(f"`{name}`" in entry for name in names) for entry in entries)
+
+    entries = re.split(r"\n *- ", CHANGELOG.read_text())
     old, new = surface(release), surface({})
     assert "builder run --deps (switch)" in old
-    assert "builder farm restore" in new - old
-    assert old - new == set()
+    assert "builder run --accept (value)" in new - old
+    assert not is_listed("builder run --deps (switch)")
+    assert sorted(lost for lost in old - new if not is_listed(lost)) == []
 
 
-def test_its_records_verify_and_its_files_give_the_same_wheels(release, tmp_path, own_cache, index):
+@each_release
+def test_its_records_verify_and_its_files_mean_the_same(release, tmp_path, cli, index):
     index.add(tiny_sdist(tmp_path, "pure", "1", build=TELLS))
     index.add(extension_sdist(tmp_path, "compiled", "1", build_requires=["pure"]))
-    needs_yaml = {"includes": "#include <yaml.h>", "expression": "yaml_get_version_string()"}
-    index.add(extension_sdist(tmp_path, "repaired", "1", flags="-lyaml", **needs_yaml))
-    cli = Cli(tmp_path, own_cache, index)
-    target = (
-        Path(release["PYTHONPATH"]).parent / "source/configs/targets" / f"{TARGET}.toml"
-    ).read_text()
-    cli.write_config("targets/board.toml", target)
+    index.add(extension_sdist(tmp_path, "repaired", "1", **NEEDS_YAML))
+    targets = Path(release["PYTHONPATH"]).parent / "source/configs/targets"
+    cli.write_config("targets/board.toml", (targets / f"{TARGET}.toml").read_text())
     cli.write_config("recipes/pure.toml", RECIPE)
     cli.write_config("settings.toml", 'target = ["board"]\nwheel-dir = "wheelhouse"\njobs = 2\n')
-    specs = ("pure==1", "compiled==1", "repaired==1")
 
-    old = {spec: cli.run(spec, env=release) for spec in specs}
-    assert "emulated_programs" not in old["pure==1"].record["host"]
-    assert "from the recipe" in old["pure==1"].member("seen")
-    assert old["compiled==1"].record["build_requirements"][0]["record"]
-    assert old["repaired==1"].record["repairs"]
-    assert cli("export", old["compiled==1"].record_file, "-o", "old.tar", env=release).status == 0
+    old = {name: cli.run(f"{name}==1", env=release) for name in ("pure", "compiled", "repaired")}
+    seen = old["pure"].member("seen")
+    assert "revision" not in old["pure"].record
+    assert "from the recipe" in seen
+    assert old["compiled"].record["build_requirements"][0]["record"]
+    assert old["repaired"].record["repairs"]
+    assert cli("export", old["compiled"].record_file, "-o", "old.tar", env=release).status == 0
 
-    for spec in ("pure==1", "repaired==1"):
-        assert cli("verify", old[spec].record_file).status == 0
-    assert cli("verify", "old.tar", "--offline").status == 0
-    for spec, ran in old.items():
-        assert cli.run(spec).record["wheel"]["sha256"] == ran.record["wheel"]["sha256"]
+    verifies(cli, old["pure"].record_file)
+    verifies(cli, old["repaired"].record_file)
+    verifies(cli, "old.tar", "--offline")
+    new = cli.run("pure==1")
+    assert (new.member("seen"), new.record["revision"]) == (seen, REVISION)
 
 
+def test_its_armv6_manylinux_and_git_records_verify(release, tmp_path, cli, index, mirror):
+    mirror(*TOOLS)
+    index.add(extension_sdist(tmp_path, "small", "1"))
+    index.add(extension_sdist(tmp_path, "linked", "1", **NEEDS_YAML))
+    head = commit(repository := tmp_path / "repository", tiny_project("tracked", "1"))
+
+    small = cli.run("small==1", "--target", "bookworm-armv6l", env=release)
+    linked = cli.run("linked==1", "--manylinux", "--apt", "libyaml-dev", env=release)
+    tracked = cli.run(f"tracked @ git+{repository.as_uri()}", env=release)
+
+    assert small.record["wheel"]["aliases"]
+    assert "manylinux" in linked.wheel.name
+    assert tracked.record["source"]["commit"] == head
+    for ran in (small, linked, tracked):
+        verifies(cli, ran.record_file)
+
+
+def test_a_record_that_a_mended_fault_had_reached_says_so(release, cli, publish):
+    ours = "open(sys.modules['sitecustomize'].__file__).read()"
+    publish("frozen", build=f"files['frozen/sitecustomize.py'] = {ours}")
+    old = cli.run("frozen==1.0", env=release)
+    ran = cli("verify", old.record_file)
+    said = ran.stdout + ran.stderr
+    assert ran.status == 1
+    assert f"builder {old.record['host']['builder']} made this record, at revision 0" in said
+    assert "copied Python's own modules" in said
+
+
+def test_its_signed_wheelhouse_and_the_settings_of_a_project(release, tmp_path, cli, index):
+    index.add(make_wheel(tmp_path, "lib", "1", {"lib.py": ""}))
+    (project := tmp_path / "app").mkdir()
+    for name, text in tiny_project("app", "1", requires=["lib"]).items():
+        (project / name).write_text(text + PROJECT_SETTINGS * (name == "pyproject.toml"))
+    private, public = make_keys(tmp_path)
+    request = ("./app", "-r", "app/pyproject.toml")
+    old = cli.run(*request, "--sign-key", private, env=release)
+    assert old.record["test"]["status"] == 0
+    assert cli("export", "wheelhouse", "-o", "old.tar", env=release).status == 0
+
+    verifies(cli, "wheelhouse", "--key", public, "--no-rebuild")
+    verifies(cli, "old.tar", "--key", public, "--offline")
+    bill = json.loads(cli("sbom", "wheelhouse").stdout)
+    assert "lib" in {each["name"] for each in bill["components"]}
+    assert cli("shell", "wheelhouse", "--", "python -c 'import app, lib'").status == 0
+    copy = cli("run", "-r", "wheelhouse/pylock.toml", "--deps", "-w", "copy")
+    assert copy.status == 0, copy.stderr
+    assert (tmp_path / "copy" / old.wheel.name).read_bytes() == old.wheel.read_bytes()
+    again = cli.run(*request)
+    assert (again.status, again.record["test"]["installed"]) == (0, ["app==1", "lib==1"])
+
+
+@each_release
 def test_its_farm_serves_the_same_files_and_verifies(release, tmp_path, own_cache, index):
     index.add(tiny_sdist(tmp_path, "pure", "1"))
 

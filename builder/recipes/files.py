@@ -118,13 +118,8 @@ def _read(path: Path) -> tuple[_Scope, Recipe]:
 
 def _patch_text(path: Path) -> str:
     """Read a patch. Its CRLFs stay, for a file that has them, unless every line has one."""
-    text, raw = read_text(path), path.read_bytes()
-    try:
-        return text if re.search(rb"^@@.*\r$", raw, re.MULTILINE) else raw.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise UsageError(
-            f"{path} is not UTF-8.", hint="Replace the file under `downloads`."
-        ) from None
+    text = read_text(path, keep_line_ends=True)
+    return text.replace("\r\n", "\n") if re.search(r"^@@.*\r$", text, re.MULTILINE) else text
 
 
 def download_place(path: str) -> tuple[bool, str]:

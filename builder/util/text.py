@@ -11,7 +11,7 @@ _USER_INFO = re.compile(r"(?<=://)[^/\s]*@")
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 
-def decode(data: bytes) -> str:
+def decode(data: bytes, *, keep_line_ends: bool = False) -> str:
     """Decode UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM, and end lines with LF."""
     from charset_normalizer import from_bytes  # slow to import, and most runs read no such file
 
@@ -24,7 +24,8 @@ def decode(data: bytes) -> str:
         threshold=100,
         preemptive_behaviour=False,
     )
-    return re.sub(r"\r\n?", "\n", str(matches.best()))
+    text = str(matches.best())
+    return text if keep_line_ends else re.sub(r"\r\n?", "\n", text)
 
 
 def printable(line: str) -> str:

@@ -46,7 +46,7 @@ def shipped_dir() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def read_text(path: Path) -> str:
+def read_text(path: Path, *, keep_line_ends: bool = False) -> str:
     """Read a text file that a user wrote. A huge or binary file is refused."""
     try:
         with path.open("rb") as file:
@@ -58,7 +58,7 @@ def read_text(path: Path) -> str:
             f"{path} is over the limit of {format_size(MAX_TEXT_SIZE)} for a text file.",
             hint="Check that it is the file that you meant.",
         )
-    if "\0" in (text := decode(data)):
+    if "\0" in (text := decode(data, keep_line_ends=keep_line_ends)):
         raise UsageError(
             f"{path}: this is not a text file, since it has null characters.",
             hint="Check that it is the file that you meant. If it is UTF-16, save it as UTF-8.",

@@ -49,7 +49,8 @@ def test_a_binary_for_the_host_is_refused(cli, publish):
 
 def test_an_empty_wheel(cli, publish):
     publish("hollow", build="files.clear()")
-    assert "empty" in cli.run("hollow==1.0").warnings
+    ran = cli.run("hollow==1.0")
+    assert (ran.cause, list(ran.warnings)) == ("bad-wheel", ["empty"])
 
 
 def test_modules_that_published_wheels_have_are_missed(cli, publish, index, tmp_path):
@@ -72,7 +73,8 @@ def test_an_armv6_target_gives_the_names_that_the_code_allows(cli, publish, flag
     cli.write_config("targets/six.toml", definition.replace('"armv7l"', '"armv6l"'))
     publish("small", make=extension_sdist, flags=flags)
 
-    ran = cli.run("small==1.0", "--target", "six")
+    assert cli.run("small==1.0", "--target", "six").status == ("armv6l" not in machines)
+    ran = cli.run("small==1.0", "--target", "six", "--accept", "cpu")
 
     wheels = sorted(ran.folder.glob("*.whl"))
     assert [wheel.stem.rpartition("_")[2] for wheel in wheels] == machines
@@ -88,10 +90,9 @@ def test_a_member_that_pip_has_no_place_for(cli, publish):
     assert (ran.cause, "pip refuses 'astray-1.0.data/bin/x'" in ran.stderr) == ("bad-wheel", True)
 
 
-@pytest.mark.parametrize(
-    ("victim", "words"), [("getpid()", "crashed while loading"), ("getppid()", "ended early")]
-)
-def test_an_extension_that_ends_a_process_as_it_loads_is_a_warning(cli, publish, victim, words):
-    code = f"__attribute__((constructor)) static void end(void) {{ kill({victim}, SIGKILL); }}"
+@pytest.mark.parametrize(("signal", "status"), [("SIGSEGV", 0), ("SIGKILL", 3)])
+def test_an_optional_extension_that_ends_its_process(cli, publish, signal, status):
+    code = f"__attribute__((constructor)) static void end(void) {{ raise({signal}); }}"
     publish("fatal", make=extension_sdist, includes=f"#include <signal.h>\n{code}")
-    assert words in cli.run("fatal==1.0").warnings["load"]
+    ran = cli.run("fatal==1.0")
+    assert (ran.status, list(ran.warnings)) == (status, ["unchecked" if status else "import"])

@@ -47,19 +47,19 @@ def test_the_clock_and_the_job_count_are_fixed_by_a_repair(cli, publish):
     assert cli("verify", ran.record_file).status == 0
 
 
-def test_a_difference_is_a_warning_and_fails_under_strict(cli, publish):
+def test_a_difference_keeps_the_wheel_and_fails_the_run(cli, publish):
     publish("yearly", build="import time; files['year.txt'] = time.strftime('(c) %Y')")
-    ran = cli.run("yearly==1.0", "--verify", "--no-repair", "--strict")
+    ran = cli.run("yearly==1.0", "--verify", "--no-repair")
+    assert (ran.folder / ran.record["wheel"]["filename"]).exists()
     assert ran.status == 1
     assert ran.warnings["unreproducible"].endswith("differs in year.txt. Likely cause: clock.")
 
 
-def test_a_difference_that_only_emulation_makes_is_named_and_gets_no_repair(cli, publish):
+def test_where_emulation_makes_a_difference_the_emulated_wheel_is_kept(cli, publish):
     publish("fussy", build="files['tools.txt'] = str(os.path.exists('/.hs/bin'))")
-    ran = cli.run("fussy==1.0", "--verify")
-    assert ran.record["reproducibility"]["causes"] == ["emulation"]
-    assert "--emulate-all" in ran.warnings["unreproducible"]
-    assert ran.record["repairs"] == []
+    ran = cli.run("fussy==1.0", "--verify", "--strict")
+    assert (ran.member("tools.txt"), ran.record["recipe"]) == ("False", {"emulate_all": True})
+    assert cli("verify", ran.record_file).status == 0
 
 
 LINE_TABLE = """

@@ -74,6 +74,13 @@ def test_an_export_verifies_offline_with_an_empty_cache(cli, publish, index, tmp
     assert "cut short" in cut.stderr
 
 
+def test_a_build_requirement_that_comes_out_otherwise_is_not_reproduced(cli, publish):
+    publish("dicey", build="files['dice.txt'] = os.urandom(8).hex()")
+    publish("steady", build_requires=["dicey"])
+    ran = cli("verify", cli.run("steady==1.0").record_file)
+    assert (ran.status, "dicey-1.0" in ran.stdout + ran.stderr) == (1, True)
+
+
 def edited(record, **changes):
     return json.dumps(record | changes)
 

@@ -161,7 +161,7 @@ def test_a_repair_that_cannot_be_made_gives_its_own_failure(cli, publish):
 
 
 def test_c_that_compiles_only_permissively_is_a_warning(cli, publish):
-    refusal = "m.c:1:1: {}: implicit declaration of function 'f' [-Wimplicit-function-declaration]"
+    refusal = "m.c:1:1: {}: passing argument 1 of function 'f' [-Wincompatible-pointer-types]"
     build = f"""
         if '-fpermissive' not in open(glob.glob('/usr/lib/gcc/*/specs')[0]).read():
             sys.exit({refusal.format("error")!r})

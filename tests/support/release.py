@@ -1,4 +1,4 @@
-"""The released builder, installed from git history."""
+"""A released builder, installed from git history."""
 
 import io
 import subprocess
@@ -6,12 +6,12 @@ import sys
 import tarfile
 from pathlib import Path
 
-RELEASE = "974fd59"
+FIRST, LATEST = "974fd59", "cc8e6bd"
 
 
-def install_release(folder):
+def install_release(commit, folder):
     """Return a folder to put on PYTHONPATH. The release's source stays beside it, in `source`."""
-    archive = subprocess.check_output(["git", "-C", Path(__file__).parents[2], "archive", RELEASE])
+    archive = subprocess.check_output(["git", "-C", Path(__file__).parents[2], "archive", commit])
     with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
         tar.extractall(folder / "source")
     flags = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--target"]

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from builder.errors import BuildFailure, Cause
 from builder.settings import Settings
-from builder.wheels.archive import MAX_METADATA_SIZE, check_tags, open_wheel, unpack
+from builder.wheels.archive import MAX_METADATA_SIZE, check_tags, open_wheel
 from tests.support.dists import make_wheel
 from tests.wheels.samples import ARMV7, FILENAME, METADATA, WHEEL, member, zipped
 
@@ -187,15 +187,7 @@ def test_damage_anywhere_is_refused_or_changes_no_content(edits):
 def test_tags(tag, fits):
     with open_wheel(io.BytesIO(zipped()), f"demo-1.0-{tag}.whl", Settings()) as wheel:
         if fits:
-            check_tags(wheel, ARMV7)
+            check_tags(wheel.filename, ARMV7)
         else:
             with pytest.raises(BuildFailure, match=r"Python 3\.11 on armv7l"):
-                check_tags(wheel, ARMV7)
-
-
-def test_unpack(tmp_path):
-    data = zipped(("a/b/c.py", "c"), (member("run", mode=0o104777), "#!"))
-    with open_wheel(io.BytesIO(data), FILENAME, Settings()) as wheel:
-        unpack(wheel, tmp_path / "new")
-    assert (tmp_path / "new/a/b/c.py").read_text() == "c"
-    assert (tmp_path / "new/run").stat().st_mode & 0o7777 == 0o755
+                check_tags(wheel.filename, ARMV7)
