@@ -15,6 +15,8 @@ from builder.version import __version__
 
 _SUMMARIES = {
     "run": "Build wheels for a target.",
+    "diff": "Compare two wheelhouses or locks.",
+    "tree": "Show who requires what in a wheelhouse.",
     "verify": "Check signatures, rebuild from records, and compare the bytes.",
     "export": "Pack a record or a wheelhouse, with all inputs, into one archive.",
     "sbom": "Print a bill of materials, in CycloneDX.",

@@ -9,12 +9,21 @@ from builder.reproduce.export import export
 from builder.settings import Settings
 from builder.util.text import format_size
 
+# A record lacks the tokens of URLs, so their places are given again.
+_PLACES = {"find_links", "index_url", "extra_index_url", "package_index", "crate_index"}
+_FLAGS = options.FETCHING | _PLACES | {"recipe_dir"}
+
 
 @click.command(cls=options.SectionedCommand)
 @click.argument("path", metavar="RECORD|FOLDER", type=options.PATH)
 @click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Default: beside it.")
-@options.with_settings(options.FETCHING | {"find_links"})
-def command(path: Path, output: Path | None, settings: Settings) -> None:
+@click.option(
+    "--include-untracked",
+    is_flag=True,
+    help="Also pack a project folder that has files which git does not track.",
+)
+@options.with_settings(_FLAGS)
+def command(path: Path, output: Path | None, include_untracked: bool, settings: Settings) -> None:
     """Pack a RECORD or a wheel FOLDER, with all inputs, for `builder verify` to take offline.
 
     \b
@@ -27,7 +36,7 @@ def command(path: Path, output: Path | None, settings: Settings) -> None:
     output = output or named.parent
     output = output / name if output.is_dir() else output
     with Display() as display, display.watch(named.name) as emit:
-        count = export(path, output, settings, emit)
+        count = export(path, output, settings, emit, untracked=include_untracked)
     wheels = f"{count} wheel{'s' * (count != 1)}"
     say(f"{wheels}, {format_size(output.stat().st_size)}", label="exported:", colour="green")
     say(str(output), err=False)

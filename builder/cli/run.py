@@ -1,8 +1,8 @@
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -15,7 +15,6 @@ from builder.cli.summary import show_dry_run, show_test, show_wheelhouse
 from builder.errors import BuildFailure, UsageError
 from builder.events import Emit
 from builder.pipeline.outputs import Result
-from builder.records.model import Record
 from builder.records.wheelhouse import Wheelhouse
 from builder.settings import DECLARED, Settings
 from builder.tree.request import Request, read_requests
@@ -65,7 +64,7 @@ def command(
             hint="Name a package, as in `builder run idna==3.10`, or a file with -r.",
         )
     _refuse_split_specs(specs)
-    requests = read_requests(specs, files, settings)
+    requests = read_requests(specs, files, settings, own_locks=True)
     statuses = []
     for request in requests:
         prefix = f"[{request.target.name}] " if len(requests) > 1 else ""
@@ -93,8 +92,6 @@ class _Console:
     display: Display
     prefix: str
     as_json: bool
-    untested: list[Result] = field(default_factory=list)
-    """Results whose records wait for the outcome of the test command."""
 
     @property
     def is_single(self) -> bool:
@@ -102,66 +99,50 @@ class _Console:
         return len(self.request.entries) <= 1 and not (settings.deps or settings.with_debs)
 
     def run(self, *, dry: bool) -> int:
-        if not (self.request.entries or self.request.skipped):
+        if not (self.request.entries or self.request.skipped or self.request.lock):
             self.note("No requirements are listed.")
         for note in self.request.notes():
             self.note(note)
         try:
             return self._dry_run() if dry else self._fill()
         except BuildFailure as failure:
-            self._show_tested({})
             return show_error(failure)
 
     def _dry_run(self) -> int:
         from builder.wheelhouse.dry_run import dry_run
 
         with self.watch("dry run") as emit:
-            steps = dry_run(self.request, emit)
+            steps, changes = dry_run(self.request, emit)
         self.display.close()
-        show_dry_run(self.request.target.name, steps, as_json=self.as_json)
+        show_dry_run(self.request.target.name, steps, changes, as_json=self.as_json)
         return worst([step.failure.exit_status for step in steps if step.failure])
 
     def _fill(self) -> int:
         house = fill(self.request, self)
         self.display.close()
-        self._show_tested({m.record_file: m.record for m in house.members})
         if not (self.is_single or self.display.quiet):
             show_wheelhouse(house, self.request.target.platform, err=self.as_json)
         if house.test:
             show_test(house.test, quiet=self.display.quiet, err=self.as_json)
         elif self.request.settings.test_command:
             self.note("The test command was not run, since not every wheel is there.")
-        if house.failures and self.request.settings.deps:
-            self.note("No lock was written. Mend what failed and run again: the rest is kept.")
         return self._status(house)
 
     def watch(self, label: str) -> AbstractContextManager[Emit]:
         return self.display.watch(self.prefix + label, among_others=not self.is_single)
 
     def finished(self, result: Result) -> None:
-        if result.wheel and self.as_json and self.request.settings.test_command:
-            self.untested.append(result)
-        else:
-            self._show(result)
-
-    def _show_tested(self, records: Mapping[Path | None, Record | None]) -> None:
-        for result in self.untested:
-            self._show(replace(result, record=records.get(result.record_file) or result.record))
-
-    def _show(self, result: Result) -> None:
-        quiet = self.display.quiet
-        show_result(result, as_json=self.as_json, quiet=quiet, with_apt=self.is_single)
+        quiet, test = self.display.quiet or not result.wheel, result.record.test
+        with_apt = self.is_single and not (test and test.status)
+        show_result(result, as_json=self.as_json, quiet=quiet, with_apt=with_apt)
 
     def note(self, text: str) -> None:
         if not self.display.quiet:
             say(self.prefix + text, label="note:", colour="cyan")
 
     def _status(self, house: Wheelhouse) -> int:
-        failures = (record.failure for record in house.failures)
-        statuses = [failure.exit_status for failure in failures if failure]
+        records = (*house.failures, *(member.record for member in house.members))
+        statuses = [record.exit_status for record in records if record]
         if house.test and house.test.failure:
             statuses.append(house.test.failure.exit_status)
-        if self.request.settings.strict and any(m.tree_warnings for m in house.members):
-            say("The wheelhouse has warnings, and --strict is on.", label="error:", colour="red")
-            statuses.append(1)
         return worst(statuses)

@@ -1,19 +1,22 @@
 """How a run over several packages ends: a table, and what to do on the board."""
 
 import json
-import os
-import shlex
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from builder.cli.report import say, show_problem
 from builder.platforms import Platform
 from builder.records.model import Record
-from builder.records.wheelhouse import VENV_PACKAGE, Member, Origin, Tested, Wheelhouse
+from builder.records.wheelhouse import Member, Origin, Tested, Wheelhouse
+from builder.util.text import listed
+from builder.wheelhouse.board import board_commands
+from builder.wheelhouse.diff import Change, Changes, Kind, compare
 
 if TYPE_CHECKING:
     from builder.wheelhouse.dry_run import Step
+
+_MOST_NAMED = 8
 
 
 def show_wheelhouse(house: Wheelhouse, platform: Platform, *, err: bool) -> None:
@@ -30,8 +33,25 @@ def show_wheelhouse(house: Wheelhouse, platform: Platform, *, err: bool) -> None
     )
     if house.lock:
         say(str(house.lock), label="lock:", err=err)
-    for line in _board_commands(house, platform):
+        show_changes(compare(house.earlier, house), err=err, is_first=not house.earlier)
+    for line in () if house.has_failed else board_commands(house, platform):
         say(line, label="on the board:", err=err)
+
+
+def show_changes(changes: Changes, *, err: bool, is_first: bool = False) -> None:
+    """Print a line for each change. Of a first lock, only the packages are named."""
+    if is_first:
+        names = [change.name for change in changes.packages]
+        say(listed(names, _MOST_NAMED) or "nothing", label="added:", err=err)
+        return
+    if not changes:
+        say("none", label="changes:", err=err)
+    for change in filter(None, (changes.target, *changes.packages)):
+        say(_described(change), label=f"{change.kind}:", err=err)
+    for change in changes.debian_packages:
+        say(f"Debian package {change}", label=f"{change.kind}:", err=err)
+    for change in changes.warnings:
+        say(f"warning of {change}", label=f"{change.kind}:", err=err)
 
 
 def show_test(test: Tested, *, quiet: bool, err: bool) -> None:
@@ -42,7 +62,10 @@ def show_test(test: Tested, *, quiet: bool, err: bool) -> None:
         say(f"passed; its output is in {test.log}", label="test:", colour="green", err=err)
 
 
-def show_dry_run(target: str, steps: Sequence["Step"], *, as_json: bool) -> None:
+def show_dry_run(
+    target: str, steps: Sequence["Step"], changes: Sequence[Change] | None, *, as_json: bool
+) -> None:
+    by_name = {change.name: change for change in changes or ()}
     rows = [("Package", "Version", "Would", "Notes")]
     for step in steps:
         note = step.failure.cause if step.failure else step.unknown
@@ -51,9 +74,20 @@ def show_dry_run(target: str, steps: Sequence["Step"], *, as_json: bool) -> None
             message = f"{step.package}: {failure.message}"
             show_problem(f"error ({failure.cause}):", message, failure.lines, failure.hint)
         if as_json:
-            facts = {"package": step.package, "version": step.version, "target": target}
-            print(json.dumps(facts | {"action": step.action, "note": note}))
+            _print_step(
+                target, step.package, step.version, step.action, note, by_name.get(step.package)
+            )
+    for change in by_name.values():
+        if as_json and change.kind is Kind.REMOVED:
+            _print_step(target, change.name, change.old, "remove", "", change)
     _show_table(rows, err=as_json)
+    if any(change.kind is not Kind.ADDED for change in by_name.values()) or len(by_name) < len(
+        steps
+    ):
+        for change in by_name.values():
+            say(_described(change), label=f"would be {change.kind}:", err=as_json)
+    if changes == []:
+        say("none", label="changes:", err=as_json)
     counts = Counter(step.action for step in steps)
     tally = ", ".join(f"{action} {count}" for action, count in sorted(counts.items()))
     say(f"would {tally or 'do nothing'}. Nothing was built.", label=f"{target}:", err=as_json)
@@ -64,22 +98,16 @@ def show_dry_run(target: str, steps: Sequence["Step"], *, as_json: bool) -> None
         say(text, label="note:", colour="cyan", err=as_json)
 
 
-def _board_commands(house: Wheelhouse, platform: Platform) -> Iterator[str]:
-    """Yield what installs the wheelhouse on a fresh Debian, whose pip wants a venv."""
-    if house.debs:
-        index = os.path.join(".", house.debs)
-        apt = ["sudo", "apt", "install", "--with-source", index, "--no-install-recommends"]
-        yield shlex.join([*apt, VENV_PACKAGE, *house.apt_dependencies])
-    else:
-        if house.pins:
-            yield f"sudo apt update && sudo apt install {VENV_PACKAGE}"
-        if house.apt_dependencies:
-            yield f"sudo apt install {' '.join(house.apt_dependencies)}"
-    if house.pins:
-        yield f"{platform.python_command} -m venv venv"
-        # The pins are the whole tree. pip would follow a dependency's URL, or refuse an override.
-        pip = ["venv/bin/pip", "install", "--no-index", "-f", str(house.folder)]
-        yield shlex.join([*pip, "-r", str(house.pins), "--no-deps"])
+def _print_step(
+    target: str, package: str, version: str | None, action: str, note: str, change: Change | None
+) -> None:
+    facts = {"package": package, "version": version, "target": target, "action": action}
+    locked = change.old if change else None
+    print(json.dumps(facts | {"note": note, "change": change and change.kind, "old": locked}))
+
+
+def _described(change: Change) -> str:
+    return f"{change}: {'; '.join(change.causes)}" if change.causes else str(change)
 
 
 def _show_table(rows: Sequence[tuple[str, ...]], *, err: bool) -> None:

@@ -15,7 +15,7 @@ from builder.errors import UsageError
 from builder.provenance.envelope import Verifier
 from builder.records.archive import Location, open_location
 from builder.reproduce.verify import Checks, Verification, verify_record
-from builder.reproduce.verify_folder import Status, Verdict, verify_folder
+from builder.reproduce.verify_folder import FileResult, Status, verify_folder
 from builder.settings import Group, Settings, names_in
 
 _FLAGS = (
@@ -23,6 +23,7 @@ _FLAGS = (
     | names_in(Group.LIMITS) - {"max_rounds"}
     | {"find_links", "allow_network", "engine", "emulate_all", "jobs"}
     # A record has only a digest of a value that may be secret, so it is given again.
+    | {"index_url", "extra_index_url", "package_index", "crate_index"}
     | {"env", "config_settings", "recipe_dir"}
 )
 _MOST_SHOWN = 50
@@ -82,6 +83,7 @@ def _facts(result: Verification) -> dict[str, object]:
         "expected": result.record.wheel.sha256,
         "sha256": result.sha256,
         "altered": list(map(str, result.altered)),
+        "explanation": result.explanation,
         "differences": [asdict(difference) for difference in result.differences],
     }
 
@@ -111,10 +113,11 @@ def _differences(result: Verification) -> Iterator[str]:
         yield from (f"  {line}" for line in difference.detail)
     if more := len(result.differences[_MOST_SHOWN:]):
         yield f"and {more} more; --json lists all"
+    yield from filter(None, [result.explanation])
     yield from result.report
 
 
-def _report_folder(verdicts: Sequence[Verdict], location: Location, *, as_json: bool) -> int:
+def _report_folder(verdicts: Sequence[FileResult], location: Location, *, as_json: bool) -> int:
     status = worst([verdict.exit_status for verdict in verdicts])
     names = [str(verdict.path.relative_to(location.path)) for verdict in verdicts]
     if as_json:
@@ -140,7 +143,7 @@ def _report_folder(verdicts: Sequence[Verdict], location: Location, *, as_json: 
     return status
 
 
-def _row(name: str, verdict: Verdict) -> dict[str, object]:
+def _row(name: str, verdict: FileResult) -> dict[str, object]:
     facts = _facts(verdict.verification) if verdict.verification else {}
     error = verdict.error.message if verdict.error else None
     own = {"passed": not verdict.exit_status, "signed": verdict.signed, "error": error}

@@ -4,6 +4,8 @@ The stages are imported only when there is work for them, so that a repeated req
 """
 
 from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
 
 from packaging.requirements import Requirement
 
@@ -25,9 +27,14 @@ def build_spec(
     hashes: Collection[str] = (),
     *,
     extra: Recipe | None = None,
+    folder: Path | None = None,
 ) -> Result:
-    """Build one package. Its sdist must have one of `hashes`, like `sha256:HEX`, if any."""
-    with open_log(ctx, on_event) as log:
+    """Build one package. Its sdist must have one of `hashes`, like `sha256:HEX`, if any.
+
+    With a `folder`, its files go there and not into the wheel folder.
+    """
+    output = replace(ctx, settings=ctx.settings.replace(wheel_dir=folder)) if folder else ctx
+    with open_log(output, on_event) as log:
         record = None if extra else _cached_pin(ctx, spec, hashes, log.emit)
         if record is None:
             from builder.pipeline.package import PackageBuilder
@@ -36,7 +43,7 @@ def build_spec(
             with open_tracker(ctx, log.emit) as tracker:
                 packages = PackageBuilder(ctx, tracker)
                 record = packages.build(spec, Journal(log.emit), hashes=hashes, extra=extra)
-        return write_outputs(ctx, record, log)
+        return write_outputs(output, record, log)
 
 
 def _cached_pin(

@@ -1,6 +1,9 @@
 """What a build leaves in the wheel folder: the wheel, the log and the record."""
 
-from collections.abc import Iterator
+import filecmp
+import os
+import shutil
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +13,11 @@ from builder.errors import BuildFailure, Cancelled, Cause, UsageError, is_disk_f
 from builder.events import Emit, Event
 from builder.pipeline.context import BuildContext
 from builder.piplog.writer import LogWriter
-from builder.provenance.files import sign_record, signer_for
+from builder.provenance.files import remove_outdated, sign_record, signer_for
+from builder.records.folder import RECORD_SUFFIX, WheelFolder, envelope_of, log_of
 from builder.records.model import Record
 from builder.records.storage import encode_record, read_record
-from builder.util.files import atomic_copy, atomic_write
+from builder.util.files import atomic_write
 
 
 @dataclass(frozen=True)
@@ -59,36 +63,69 @@ def open_log(ctx: BuildContext, on_event: Emit) -> Iterator[Log]:
 
 
 def write_outputs(ctx: BuildContext, record: Record, log: Log) -> Result:
-    """Put the wheel, the log and the record in the wheel folder, the record last.
-
-    A failure never replaces the record and log of a good wheel. Its own are named `.failed`.
-    """
-    folder = ctx.settings.wheel_dir
-    stem = f"{record.package}-{record.version or 'unknown'}-{record.target}"
-    wheel = folder / record.wheel.filename if record.wheel else None
-    if not wheel and _describes_a_wheel(folder / f"{stem}.record.json"):
-        stem += ".failed"
-    result = Result(record, wheel, folder / f"{stem}.log", folder / f"{stem}.record.json")
+    """Put the wheel, the log and the record in the wheel folder, with a signature if asked for."""
     log.draft.flush()
+    folder = WheelFolder(ctx.settings.wheel_dir)
+    usual = f"{record.package}-{record.version or 'unknown'}-{record.target}"
+    failed = folder.path / f"{usual}.failed{RECORD_SUFFIX}"
+    record_file = folder.path / f"{usual}{RECORD_SUFFIX}"
+    if not record.wheel and not may_hold_a_failure(folder, record_file):
+        record_file = failed
+    with ctx.cache.scratch("outputs") as scratch:
+        (draft := scratch / record_file.name).write_bytes(encode_record(record))
+        files = {record_file: draft, log_of(record_file): Path(log.draft.name)}
+        if wheel := record.wheel:
+            sign_record(signer_for(ctx.settings), record, draft)
+            names, cached = (wheel.filename, *wheel.aliases), ctx.cache.path_of(wheel.sha256)
+            files |= dict.fromkeys(map(folder.path.joinpath, names), cached)
+        if envelope_of(draft).exists():
+            files[envelope_of(record_file)] = envelope_of(draft)
+        put_files(files, folder, _files_of(folder, record_file))
     with writing_output():
-        if record.wheel:
-            for name in (*record.wheel.aliases, record.wheel.filename):
-                atomic_copy(ctx.cache.path_of(record.wheel.sha256), folder / name)
-        atomic_copy(Path(log.draft.name), result.log)
-        with atomic_write(result.record_file) as file:
-            file.write(encode_record(record))
-        sign_record(signer_for(ctx.settings), record, result.record_file)
-        for suffix in ("log", "record.json"):
-            (folder / f"{stem}.failed.{suffix}").unlink(missing_ok=True)
-    return result
+        remove_outdated(envelope_of(record_file))
+        for path in _files_of(folder, failed) if record_file != failed else ():
+            path.unlink(missing_ok=True)
+    path_of_wheel = folder.path / wheel.filename if wheel else None
+    return Result(record, path_of_wheel, log_of(record_file), record_file)
 
 
-def _describes_a_wheel(record_file: Path) -> bool:
+def may_hold_a_failure(folder: WheelFolder, record_file: Path) -> bool:
+    """Say whether a failure's record can have this name. If not, its files are named `.failed`.
+
+    It must replace nothing of a good wheel or of the user's, and spoil no signed wheelhouse.
+    """
+    own = _files_of(folder, record_file)
+    is_free = all(p in own or not os.path.lexists(p) for p in (record_file, log_of(record_file)))
+    return is_free and not folder.lock_file and all(path.suffix != ".whl" for path in own)
+
+
+def put_files(files: Mapping[Path, Path], folder: WheelFolder, ours: Collection[Path] = ()) -> None:
+    """Copy each value to its key. None appears before all are written, and the first is last.
+
+    Raises UsageError rather than replace a file that builder did not write. `ours` saves a search.
+    """
+    changed = [path for path, source in files.items() if not have_same_bytes(path, source)]
+    if in_the_way := {path for path in changed if path not in ours and os.path.lexists(path)}:
+        for path in sorted(in_the_way - folder.own_files()):
+            raise UsageError(
+                f"{path} is in the way, and builder cannot tell that it wrote that file.",
+                hint="Move it, or name another folder with --wheel-dir.",
+            )
+    with writing_output(), ExitStack() as renames:
+        for path in changed:
+            with renames.enter_context(atomic_write(path)) as copy, files[path].open("rb") as file:
+                shutil.copyfileobj(file, copy)
+
+
+def have_same_bytes(path: Path, other: Path) -> bool:
+    return os.path.isfile(path) and filecmp.cmp(path, other, shallow=False)
+
+
+def _files_of(folder: WheelFolder, record_file: Path) -> set[Path]:
     try:
-        wheel = read_record(record_file).wheel
+        return folder.files_of(record_file, read_record(record_file))
     except UsageError:
-        return False
-    return wheel is not None and record_file.with_name(wheel.filename).exists()
+        return set()
 
 
 @contextmanager

@@ -1,7 +1,8 @@
 """Statements in DSSE envelopes: signing them, and checking what they cover."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
@@ -20,21 +21,31 @@ class Untrusted(BuilderError):
     """Files are not those that a key has signed."""
 
 
+@dataclass(frozen=True)
+class Claim:
+    """What an envelope says."""
+
+    files: Mapping[str, str]
+    """The sha256 of each subject, by name."""
+    whole_folder: bool
+    """Whether its folder has one statement that names every file."""
+    payload: bytes
+    signatures: Sequence[bytes]
+
+
 class Signer:
     def __init__(self, private_key: Path) -> None:
         """Raises UsageError unless the key can sign."""
         _require_libraries()
         from builder.provenance.keys import read_private_key
 
-        self._signer = read_private_key(private_key)
+        self._sign = read_private_key(private_key)
 
     def sign(self, statement: Statement) -> bytes:
         """Return the envelope, as one line of JSON."""
-        from securesystemslib.dsse import Envelope
-
-        envelope = Envelope(msgspec.json.encode(statement), _PAYLOAD_TYPE, {})
-        envelope.sign(self._signer)
-        return msgspec.json.encode(envelope.to_dict()) + b"\n"
+        payload = msgspec.json.encode(statement)
+        signatures = [_Signature(each) for each in self._sign(_signed_bytes(payload))]
+        return msgspec.json.encode(_Envelope(payload, _PAYLOAD_TYPE, signatures)) + b"\n"
 
 
 class Verifier:
@@ -47,43 +58,42 @@ class Verifier:
 
     def check(self, envelope: Path, files: Mapping[Path, str]) -> None:
         """Raise Untrusted unless this key has signed each of `files`, given with their sha256."""
-        first = next(iter(files))
-        if not envelope.is_file():
-            hint = "Build it with --sign-key, and keep the two together."
-            raise Untrusted(f"{first} is not signed: there is no {envelope.name}.", hint=hint)
-        if not (parsed := _parse(envelope)):
-            raise Untrusted(f"The signature of {first} is damaged, or is not for SLSA provenance.")
-        if not self._has_signed(*parsed[:2]):
-            raise Untrusted(
-                f"{first} was not signed by the key in {self._key_file}.",
-                hint="Either another key signed it, or its provenance was changed since.",
-            )
+        signed = self.signed(envelope, next(iter(files))).files.values()
         for path, sha256 in files.items():
-            if sha256 not in parsed[2]:
+            if sha256 not in signed:
                 raise Untrusted(f"{path} has other bytes than those that were signed.")
 
-    def _has_signed(self, payload: bytes, signatures: list[bytes]) -> bool:
-        from securesystemslib.dsse import Envelope
+    def signed(self, envelope: Path, subject: Path) -> Claim:
+        """Return what the envelope of `subject` says. Raises Untrusted unless this key signed."""
+        if not envelope.is_file():
+            hint = "Build it with --sign-key, and keep the two together."
+            raise Untrusted(f"{subject} is not signed: there is no {envelope.name}.", hint=hint)
+        if not (claim := read_claim(envelope)):
+            message = f"The signature of {subject} is damaged, or is not for SLSA provenance."
+            raise Untrusted(message)
+        if not self._has_signed(claim):
+            raise Untrusted(
+                f"{subject} was not signed by the key in {self._key_file}.",
+                hint="Either another key signed it, or its provenance was changed since.",
+            )
+        return claim
+
+    def _has_signed(self, claim: Claim) -> bool:
         from securesystemslib.exceptions import UnverifiedSignatureError
         from securesystemslib.signer import Signature
 
         # Not Envelope.verify, which passes over a signature with another tool's key id.
-        signed = Envelope(payload, _PAYLOAD_TYPE, {}).pae()
-        for signature in signatures:
+        signed = _signed_bytes(claim.payload)
+        for signature in claim.signatures:
             with suppress(UnverifiedSignatureError):
                 self._key.verify_signature(Signature("", signature.hex()), signed)
                 return True
         return False
 
 
-def claims(envelope: Path, sha256: str) -> bool:
-    """Say whether an envelope names a file, whoever signed it."""
-    parsed = _parse(envelope) if envelope.is_file() else None
-    return parsed is not None and sha256 in parsed[2]
-
-
 class _Signature(msgspec.Struct):
     sig: bytes
+    keyid: str | None = ""
 
 
 class _Envelope(msgspec.Struct, rename="camel"):
@@ -94,16 +104,32 @@ class _Envelope(msgspec.Struct, rename="camel"):
 
 class _Subject(msgspec.Struct):
     digest: dict[str, str]
+    name: str = ""
+
+
+class _Parameters(msgspec.Struct, rename="camel"):
+    whole_folder: bool = False
+
+
+class _Definition(msgspec.Struct, rename="camel"):
+    internal_parameters: _Parameters = msgspec.field(default_factory=_Parameters)
+
+
+class _Predicate(msgspec.Struct, rename="camel"):
+    build_definition: _Definition = msgspec.field(default_factory=_Definition)
 
 
 class _Statement(msgspec.Struct, rename={"kind": "_type", "predicate_type": "predicateType"}):
     kind: str
     predicate_type: str
     subject: list[_Subject]
+    predicate: _Predicate = msgspec.field(default_factory=_Predicate)
 
 
-def _parse(path: Path) -> tuple[bytes, list[bytes], set[str | None]] | None:
-    """Return an envelope's payload, its signatures, and the sha256 of its subjects."""
+def read_claim(path: Path) -> Claim | None:
+    """Read an envelope with SLSA provenance, whoever signed it."""
+    if not path.is_file():
+        return None
     with path.open("rb") as file:
         text = decode(file.read(_LARGEST_ENVELOPE))
     try:
@@ -114,8 +140,19 @@ def _parse(path: Path) -> tuple[bytes, list[bytes], set[str | None]] | None:
     kinds = envelope.payload_type, statement.kind, statement.predicate_type
     if kinds != (_PAYLOAD_TYPE, STATEMENT, PROVENANCE):
         return None
-    signatures = [each.sig for each in envelope.signatures[:_MOST_SIGNATURES]]
-    return envelope.payload, signatures, {each.digest.get("sha256") for each in statement.subject}
+    definition = statement.predicate.build_definition
+    return Claim(
+        files={each.name: each.digest.get("sha256", "") for each in statement.subject},
+        whole_folder=definition.internal_parameters.whole_folder,
+        payload=envelope.payload,
+        signatures=[each.sig for each in envelope.signatures[:_MOST_SIGNATURES]],
+    )
+
+
+def _signed_bytes(payload: bytes) -> bytes:
+    from securesystemslib.dsse import Envelope
+
+    return Envelope(payload, _PAYLOAD_TYPE, {}).pae()
 
 
 def _require_libraries() -> None:

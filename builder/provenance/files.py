@@ -1,15 +1,16 @@
-"""The signed provenance that lies beside a record or a wheelhouse's lock."""
+"""The signed provenance that lies beside a record, a `Packages` index or a lock."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 from builder.errors import UsageError
 from builder.provenance import statement
-from builder.provenance.envelope import Signer, claims
-from builder.records.folder import envelope_of
+from builder.provenance.envelope import Signer, read_claim
+from builder.records.folder import envelope_of, is_our_envelope
 from builder.records.model import Record
+from builder.records.wheelhouse import Wheelhouse
 from builder.settings import Settings
-from builder.util.files import atomic_write, sha256_of
+from builder.util.files import atomic_write, sha256_of, walk
 
 
 def signer_for(settings: Settings) -> Signer | None:
@@ -28,18 +29,32 @@ def sign_record(signer: Signer | None, record: Record, record_file: Path) -> Non
     if signer and record.wheel:
         _write(record_file, signer.sign(statement.of_build(record, digest)))
     else:
-        _remove_outdated(record_file)
+        remove_outdated(envelope_of(record_file))
 
 
-def sign_lock(
-    signer: Signer | None, locks: Sequence[Path], pinned: Mapping[str, str], target: str
-) -> None:
-    """Sign a wheelhouse's lists, and so the `pinned` files. The first names the envelope."""
-    if signer:
-        digests = {path.name: sha256_of(path) for path in locks}
-        _write(locks[0], signer.sign(statement.of_wheelhouse(digests, pinned, target)))
-    else:
-        _remove_outdated(locks[0])
+def sign_debs(signer: Signer, index: Path, debs: Mapping[str, str], target: str) -> None:
+    """Sign a `Packages` index, and so the `debs` that it lists with their sha256."""
+    _write(
+        index, signer.sign(statement.of_wheelhouse({index.name: sha256_of(index)}, debs, target))
+    )
+
+
+def sign_wheelhouse(signer: Signer, house: Wheelhouse, lock: Path) -> None:
+    """Sign each build, and then every file of the wheelhouse's folder in one statement."""
+    for member in house.members:
+        if member.record and (path := member.record_file):
+            claim = statement.of_build(member.record, {path.name: sha256_of(path)})
+            _write(path, signer.sign(statement.for_whole_folder(claim)))
+    files = {name: sha256_of(house.folder / name) for name in names_below(house.folder)}
+    wheels = {member.wheel.filename: member.wheel.sha256 for member in house.members}
+    claim = statement.of_wheelhouse(files, wheels, house.target)
+    _write(lock, signer.sign(statement.for_whole_folder(claim)))
+
+
+def names_below(folder: Path) -> list[str]:
+    """List the relative paths of all that is below a folder, but for folders themselves."""
+    files = (Path(each) for each in walk(folder) if not each.is_dir(follow_symlinks=False))
+    return sorted(str(path.relative_to(folder)) for path in files)
 
 
 def _write(subject: Path, envelope: bytes) -> None:
@@ -47,6 +62,9 @@ def _write(subject: Path, envelope: bytes) -> None:
         file.write(envelope)
 
 
-def _remove_outdated(subject: Path) -> None:
-    if not claims(envelope := envelope_of(subject), sha256_of(subject)):
-        envelope.unlink(missing_ok=True)
+def remove_outdated(envelope: Path) -> None:
+    """Remove a signature of ours, unless each file that it covers is there as it was."""
+    claim = read_claim(envelope) if is_our_envelope(envelope) else None
+    files = ((envelope.parent / name, sha) for name, sha in claim.files.items()) if claim else ()
+    if not all(path.is_file() and sha256_of(path) == sha256 for path, sha256 in files):
+        envelope.unlink()

@@ -2,11 +2,14 @@
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.ec import ECDSA, EllipticCurvePrivateKey
 from cryptography.hazmat.primitives.asymmetric.rsa import RSAPublicKey
+from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.serialization import load_pem_private_key, load_pem_public_key
 from securesystemslib.signer import CryptoSigner, SSlibKey
 
@@ -22,7 +25,8 @@ _MAKE = (
 _EXTRACT = "Take it from the private key with `openssl pkey -in key.pem -pubout -out public.pem`."
 
 
-def read_private_key(path: Path) -> CryptoSigner:
+def read_private_key(path: Path) -> Callable[[bytes], list[bytes]]:
+    """Return what gives the key's signatures of some bytes."""
     pem = _read(path)
     if b"PUBLIC KEY-" in pem and b"PRIVATE KEY-" not in pem:
         raise UsageError(f"{path} is a public key, and signing needs the private one.")
@@ -36,7 +40,16 @@ def read_private_key(path: Path) -> CryptoSigner:
             problem = "has another passphrase" if passphrase else "is encrypted"
             raise UsageError(f"{path} {problem}.", hint=f"Put it in {PASSPHRASE}.") from None
         raise UsageError(f"{path} is not a PEM private key.", hint=_MAKE) from None
-    return CryptoSigner(key, _for_dsse(key.public_key(), path))
+    signer = CryptoSigner(key, _for_dsse(key.public_key(), path))
+
+    def sign(data: bytes) -> list[bytes]:
+        signatures = [bytes.fromhex(signer.sign(data).signature)]
+        # A larger curve goes with a larger hash, but cosign expects SHA-256 with every curve.
+        if isinstance(key, EllipticCurvePrivateKey) and key.curve.key_size > 256:
+            signatures.append(key.sign(data, ECDSA(SHA256())))
+        return signatures
+
+    return sign
 
 
 def read_public_key(path: Path) -> SSlibKey:

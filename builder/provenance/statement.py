@@ -62,15 +62,22 @@ def of_rebuild(
     return claim
 
 
-def of_wheelhouse(locks: Mapping[str, str], pinned: Mapping[str, str], target: str) -> Statement:
-    """Say which files, published ones too, a lock was written for. Both map names to sha256."""
+def of_wheelhouse(files: Mapping[str, str], pinned: Mapping[str, str], target: str) -> Statement:
+    """Vouch for `files`, and say which of them a lock or an index lists. Both map to sha256."""
     definition = {
         "buildType": "urn:builder:wheelhouse:1",
         "externalParameters": {"target": target},
         "resolvedDependencies": [_resource(*each) for each in pinned.items()],
     }
     builder = {"id": BY_HAND, "version": {"builder": __version__}}
-    return _statement(locks, definition, {"builder": builder})
+    return _statement(files, definition, {"builder": builder})
+
+
+def for_whole_folder(claim: Statement) -> Statement:
+    """Add that the folder has one statement that names every file, so that its loss shows."""
+    definition = claim["predicate"]["buildDefinition"]
+    definition.setdefault("internalParameters", {})["wholeFolder"] = True
+    return claim
 
 
 def _statement(subjects: Mapping[str, str], definition: object, details: object) -> Statement:

@@ -9,7 +9,7 @@ import re
 import shutil
 import tarfile
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -72,6 +72,17 @@ def write_archive(path: Path, named: Mapping[str, Path], files: Iterable[Path]) 
             member.size = file.stat().st_size
             with file.open("rb") as content:
                 tar.addfile(member, content)
+
+
+def is_export(path: Path) -> bool:
+    """Say whether `write_archive` wrote this file."""
+    with suppress(*ARCHIVE_ERRORS, OSError), tarfile.open(path, "r:") as tar:
+        # A tar of the user's own wheel folder has such names too, but with times.
+        return all(
+            not each.mtime and (_NAMED.fullmatch(each.name) or each.name.startswith(_FILES))
+            for each in tar
+        ) and bool(tar.getmembers())
+    return False
 
 
 def _is_archive(path: Path) -> bool:

@@ -13,10 +13,11 @@ from builder.errors import UsageError
 from builder.platforms import Word
 from builder.records.inputs import inputs_of
 from builder.records.lock import HEADER, read_lock
-from builder.records.model import Filename, Record
+from builder.records.model import Filename, Record, Wheel
 from builder.records.recipe import PackageName, Sha256
 from builder.records.storage import read_record
 from builder.records.wheelhouse import VENV_PACKAGE, Member, NeededPackage, Wheelhouse, needs_of
+from builder.util.files import sha256_of
 from builder.util.metadata import parse_headers
 from builder.util.userfiles import convert, read_text
 
@@ -31,6 +32,8 @@ DEBS_INDEXES = ("debs/Packages", "debs.wheelhouse/Packages")
 
 # Debian's own tools write more hashes, and go on with other fields.
 _OUR_STANZA = re.compile(r"(?s)Package: .*\nFilename: \./[^/\n]+\nSize: \d+\nSHA256: \w+\s*")
+_CREATED_BY_US = re.compile(r"""(?m)^\s*created-by\s*=\s*["']builder["']""")
+_LOG = re.compile(rb"\d{4}-\d\d-\d\dT[\d:]{8},\d{3} ")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,10 @@ class WheelFolder:
     @property
     def lock_file(self) -> Path | None:
         return self._own(LOCKS, has_our_header)
+
+    @property
+    def old_locks(self) -> list[Path]:
+        return self._set_aside(LOCKS)
 
     @property
     def pins_file(self) -> Path | None:
@@ -78,13 +85,43 @@ class WheelFolder:
         }
         return Wheelhouse(target, self.path, [members[name] for name in sorted(members)])
 
+    def records(self) -> Iterator[tuple[Path, Record]]:
+        """Yield each sound record, of a failure too."""
+        for path in self._files(RECORD_SUFFIX):
+            with suppress(UsageError):
+                yield path, read_record(path)
+
     def built(self) -> Iterator[tuple[Path, Record]]:
         """Yield each sound record whose wheel is here."""
-        for path in self.record_files:
+        for path, record in self.records():
+            if record.wheel and (self.path / record.wheel.filename).is_file():
+                yield path, record
+
+    def own_files(self) -> set[Path]:
+        """List what builder can show that it wrote here, and nobody has changed since."""
+        named = filter(None, (self.lock_file, self.pins_file, self.debs_index))
+        own = {*named, *self._set_aside((*LOCKS, *PINS)), *self.locked_wheels()}
+        for path, record in self.records():
+            own |= self.files_of(path, record)
+        with suppress(UsageError):
+            own.update(p for p, deb in self.read_debs().items() if _has(p, deb.sha256))
+        own.update(log for log in self.path.glob("test-*.log") if _head(log).startswith(b"$ "))
+        signed = map(self.path.joinpath, (*LOCKS, *DEBS_INDEXES))
+        return own | set(filter(is_our_envelope, map(envelope_of, signed)))
+
+    def files_of(self, record_file: Path, record: Record) -> set[Path]:
+        """List a record here, and what is left of its build's log, signature and wheel."""
+        own = {record_file, *self._with_hash([record.wheel] if record.wheel else [])}
+        own.update(log for log in [log_of(record_file)] if _LOG.match(_head(log)))
+        return own | set(filter(is_our_envelope, [envelope_of(record_file)]))
+
+    def locked_wheels(self) -> set[Path]:
+        """List the wheels that have the hashes of our lock, or of one that was set aside."""
+        wheels: list[Wheel] = []
+        for lock in filter(None, (self.lock_file, *self.old_locks)):
             with suppress(UsageError):
-                record = read_record(path)
-                if record.wheel and (self.path / record.wheel.filename).is_file():
-                    yield path, record
+                wheels += (member.wheel for member in read_lock(lock).members)
+        return self._with_hash(wheels)
 
     def with_records(self, house: Wheelhouse) -> Wheelhouse:
         """Give each built member its record, if that is here. It tells what an older lock omits."""
@@ -95,6 +132,7 @@ class WheelFolder:
                 if not member.inputs:
                     member.inputs, member.needs = inputs_of(member.record), needs_of(member.record)
                     member.warnings = list(member.record.warnings)
+                    member.source = member.inputs.source if member.inputs else member.source
                     house.platform = house.platform or member.record.platform
         return house
 
@@ -107,7 +145,8 @@ class WheelFolder:
             fields = {key.lower(): value for key, value in parse_headers(stanza.encode()).items()}
             fields["filename"] = fields.get("filename", "").removeprefix("./")
             deb = convert(fields, _Deb, index)
-            package = NeededPackage(deb.package, deb.version, deb.architecture, deb.sha256)
+            source = deb.source.partition(" ")[0] or deb.package
+            package = NeededPackage(deb.package, deb.version, deb.architecture, deb.sha256, source)
             debs[index.with_name(deb.filename)] = package
         return debs
 
@@ -121,6 +160,14 @@ class WheelFolder:
         named = (path for path in self.path.glob(f"*{suffix}") if not path.name.startswith("._"))
         return sorted(filter(Path.is_file, named))
 
+    def _with_hash(self, wheels: Iterable[Wheel]) -> set[Path]:
+        names = ((name, each.sha256) for each in wheels for name in (each.filename, *each.aliases))
+        return {self.path / name for name, sha256 in names if _has(self.path / name, sha256)}
+
+    def _set_aside(self, names: Iterable[str]) -> list[Path]:
+        paths = (path for name in names for path in self.path.glob(f"{name}.old*"))
+        return [p for p in paths if re.fullmatch(r"\.old\d*", p.suffix) and has_our_header(p)]
+
     def _own(self, names: Iterable[str], is_ours: Callable[[Path], bool]) -> Path | None:
         return next(filter(is_ours, map(self.path.joinpath, reversed([*names]))), None)
 
@@ -133,11 +180,18 @@ def wheel_folders(path: Path) -> list[WheelFolder]:
     raise UsageError(f"{path} has no records and no wheels.", hint="Name the --wheel-dir of a run.")
 
 
+def outputs_in(path: Path) -> Iterator[Path]:
+    """Yield the files that builder wrote into a folder, and into each target's subfolder."""
+    for folder in (WheelFolder(path), *WheelFolder(path).subfolders()):
+        yield from folder.own_files()
+
+
 def open_wheelhouse(path: Path) -> Wheelhouse:
     """Read a wheel folder, or a lock with whatever records are beside it."""
     if os.path.isdir(path):
         return WheelFolder(path).read()
-    if not read_text(path).startswith(HEADER):
+    read_text(path)  # Says why a file cannot be read.
+    if not is_our_lock(path):
         hint = "Name the folder or the pylock.toml of a `builder run --deps`."
         raise UsageError(f"{path} is not a lock that builder wrote.", hint=hint)
     return WheelFolder(path.parent).with_records(read_lock(path))
@@ -146,6 +200,25 @@ def open_wheelhouse(path: Path) -> Wheelhouse:
 def envelope_of(path: Path) -> Path:
     """Return where the signed provenance of a record or a lock belongs."""
     return path.with_name(path.stem.removesuffix(".record") + ENVELOPE_SUFFIX)
+
+
+def log_of(record_file: Path) -> Path:
+    return record_file.with_name(record_file.name.removesuffix(RECORD_SUFFIX) + ".log")
+
+
+def is_our_envelope(path: Path) -> bool:
+    """Say whether builder made this signature, with whatever key."""
+    with suppress(OSError, ValueError, RecursionError):
+        payload = msgspec.json.decode(path.read_bytes(), type=_Envelope).payload
+        return b'"buildType":"urn:builder:' in payload
+    return False
+
+
+def is_our_lock(path: Path) -> bool:
+    """Say whether builder made a lock, even if a formatter or its owner has changed it since."""
+    with suppress(UsageError):
+        return os.path.isfile(path) and bool(_CREATED_BY_US.search(read_text(path)))
+    return False
 
 
 def has_our_header(path: Path) -> bool:
@@ -163,8 +236,23 @@ def _is_our_index(path: Path) -> bool:
     return False
 
 
+def _has(path: Path, sha256: str | None) -> bool:
+    return os.path.isfile(path) and sha256_of(path) == sha256
+
+
+def _head(path: Path) -> bytes:
+    if not os.path.isfile(path):
+        return b""
+    with path.open("rb") as file:
+        return file.read(100)
+
+
 def _stanzas(index: Path) -> list[str]:
     return [stanza.strip() for stanza in read_text(index).split("\n\n") if stanza.strip()]
+
+
+class _Envelope(msgspec.Struct):
+    payload: bytes
 
 
 class _Deb(msgspec.Struct):
@@ -173,3 +261,4 @@ class _Deb(msgspec.Struct):
     architecture: Word
     filename: Filename
     sha256: Sha256
+    source: str = ""

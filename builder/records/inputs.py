@@ -1,11 +1,11 @@
 """A build's inputs alone: its record, less all that differs between two builds from them."""
 
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Annotated
 
 import msgspec
 from msgspec import Meta
+from msgspec.structs import replace
 
 from builder.platforms import Platform, Word
 from builder.records.digest import inputs_digest
@@ -14,7 +14,6 @@ from builder.records.model import (
     Crate,
     DebianPackage,
     Filename,
-    Host,
     Record,
     Source,
     Stage,
@@ -37,6 +36,10 @@ class SourceInput(LockTable, frozen=True, kw_only=True):
     sha256: Sha256
     url: str | None = None
 
+    @classmethod
+    def of(cls, source: Source) -> "SourceInput":
+        return cls(filename=source.filename, sha256=source.sha256, url=source.url)
+
 
 class RequirementInput(LockTable, frozen=True, kw_only=True):
     name: str
@@ -49,7 +52,10 @@ class RequirementInput(LockTable, frozen=True, kw_only=True):
 
 
 class Inputs(LockTable, frozen=True, kw_only=True):
+    revision: int = 0
     source: SourceInput
+    platform: Platform | None = None
+    """A lock leaves it out where it is that of the whole wheelhouse."""
     tags: tuple[Word, ...] = ()
     allow_network: bool = False
     recipe: Recipe = Recipe()
@@ -73,7 +79,9 @@ def inputs_of(record: Record) -> Inputs | None:
     if not (source and wheel and record.host.pinned):
         return None
     return Inputs(
-        source=SourceInput(filename=source.filename, sha256=source.sha256, url=source.url),
+        revision=record.revision,
+        source=SourceInput.of(source),
+        platform=record.platform,
         tags=wheel.tags,
         allow_network=record.allow_network,
         recipe=record.recipe,
@@ -85,21 +93,19 @@ def inputs_of(record: Record) -> Inputs | None:
     )
 
 
-def planned_record(
-    inputs: Inputs,
-    release: tuple[str, str],
-    wheel: Wheel,
-    target: tuple[str, Platform],
-    host: Host,
-    started: datetime,
-) -> Record:
-    """Describe a build of a `release` from `inputs` that is to give `wheel`."""
+def planned_record(inputs: Inputs, outline: Record) -> Record:
+    """Describe a build from `inputs`. The `outline` has its target, its host and its wheel."""
 
     def requirement(pin: RequirementInput) -> BuildRequirement:
-        own = Wheel(filename=pin.filename, size=0, sha256=pin.sha256)
-        below = None
-        if pin.build:
-            below = planned_record(pin.build, (pin.name, pin.version), own, target, host, started)
+        wheel = Wheel(filename=pin.filename, size=0, sha256=pin.sha256)
+        own = replace(
+            outline,
+            package=pin.name,
+            version=pin.version,
+            wheel=wheel,
+            warnings=(),
+            apt_dependencies=(),
+        )
         return BuildRequirement(
             name=pin.name,
             version=pin.version,
@@ -107,18 +113,14 @@ def planned_record(
             filename=pin.filename,
             url=pin.url,
             stage=pin.stage,
-            record=below,
+            record=planned_record(pin.build, own) if pin.build else None,
         )
 
-    source, tools = inputs.source, tuple(map(_from_line, inputs.rust_tools))
-    record = Record(
-        package=release[0],
-        version=release[1],
-        target=target[0],
-        platform=target[1],
-        status="built",
-        started=started,
-        wheel=msgspec.structs.replace(wheel, tags=inputs.tags),
+    source, tools = inputs.source, tuple(map(debian_package, inputs.rust_tools))
+    record = replace(
+        outline,
+        platform=inputs.platform or outline.platform,
+        wheel=outline.wheel and replace(outline.wheel, tags=inputs.tags),
         source=Source(filename=source.filename, url=source.url, sha256=source.sha256),
         build_requirements=tuple(map(requirement, inputs.requirements)),
         recipe=inputs.recipe,
@@ -126,10 +128,10 @@ def planned_record(
         environment=inputs.environment,
         crates=inputs.crates,
         host_speed_rust=bool(tools),
-        debian_packages=tuple(map(_from_line, inputs.debian_packages)),
-        host=msgspec.structs.replace(host, tool_packages=tools or host.tool_packages),
+        debian_packages=tuple(map(debian_package, inputs.debian_packages)),
+        host=replace(outline.host, tool_packages=tools),
     )
-    return msgspec.structs.replace(record, inputs_digest=inputs_digest(record))
+    return replace(record, inputs_digest=inputs_digest(record))
 
 
 def _requirement_input(pin: BuildRequirement) -> RequirementInput:
@@ -148,7 +150,8 @@ def _as_line(deb: DebianPackage) -> str:
     return f"{deb.name} {deb.version} {deb.architecture} {deb.size} {deb.sha256} {deb.url}"
 
 
-def _from_line(line: str) -> DebianPackage:
+def debian_package(line: str) -> DebianPackage:
+    """Read a `DebianLine`."""
     name, version, machine, size, sha256, url = line.split()
     return DebianPackage(
         name=name, version=version, architecture=machine, size=int(size), sha256=sha256, url=url

@@ -3,7 +3,8 @@
 What PEP 751 has no key for is below `tool.builder`.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -20,10 +21,11 @@ from packaging.version import Version
 
 from builder.errors import UsageError, WarningKind
 from builder.platforms import Platform, Word
-from builder.records.inputs import DebianLine, Inputs, LockTable
-from builder.records.model import BuildWarning, Filename, TestRun, Wheel
+from builder.records.inputs import DebianLine, Inputs, LockTable, SourceInput
+from builder.records.model import BuildWarning, Filename, TestRun, Verdict, Wheel
 from builder.records.recipe import PackageName
 from builder.records.wheelhouse import Member, NeededPackage, Origin, Tested, Wheelhouse
+from builder.util.url_secrets import is_whole
 from builder.util.userfiles import convert, read_toml
 
 HEADER = "# Written by builder"
@@ -39,8 +41,11 @@ _Below = Annotated[str, Meta(pattern=r"^(?!/)(?!(.*/)?\.\.(/|\Z))[^\x00\n]+\Z")]
 
 class _PackageTable(LockTable, frozen=True, kw_only=True):
     built: bool = False
+    url: str | None = None
+    """Of a published wheel, where a secret was taken out, so that installers cannot use it."""
     path: _Below | None = None
     aliases: tuple[Filename, ...] = ()
+    carries: tuple[PackageName, ...] = ()
     requires: tuple[str, ...] = ()
     apt: tuple[NeededPackage, ...] = ()
     warnings: tuple[BuildWarning, ...] = ()
@@ -52,6 +57,8 @@ class _WheelhouseTable(LockTable, frozen=True, kw_only=True):
     target: Word
     apt: tuple[PackageName, ...]
     requested: tuple[str, ...] = ()
+    own_indexes: bool = False
+    find_links: tuple[_Below, ...] = ()
     test: TestRun | None = None
     platform: Platform | None = None
     debian_packages: tuple[DebianLine, ...] = ()
@@ -75,6 +82,8 @@ def read_lock(path: Path) -> Wheelhouse:
         path.parent,
         members,
         requested=table.requested,
+        own_indexes=table.own_indexes,
+        find_links=table.find_links,
         platform=table.platform,
         lock=path,
         test=Tested(table.test) if table.test else None,
@@ -98,8 +107,10 @@ def lock_text(house: Wheelhouse, platform: Platform, machines: Iterable[str]) ->
         target=house.target,
         apt=tuple(house.apt_dependencies),
         requested=house.requested,
+        own_indexes=house.own_indexes,
+        find_links=house.find_links,
         test=run and TestRun(command=run.command, requires=run.requires, status=run.status),
-        platform=house.platform,
+        platform=(builds[0].platform if builds else None) or platform,
         debian_packages=common,
     )
     marker = f'sys_platform == "linux" and platform_machine in "{" ".join(machines)}"'
@@ -108,7 +119,7 @@ def lock_text(house: Wheelhouse, platform: Platform, machines: Iterable[str]) ->
         environments=[Marker(marker)],
         requires_python=SpecifierSet(f"=={platform.python_series}.*"),
         created_by="builder",
-        packages=[_package(member, common) for member in house.members],
+        packages=[_package(member, table) for member in house.members],
         tool={"builder": _as_toml(table)},
     ).to_dict()
     # A patch reads best as its own lines, but TOML would then drop their carriage returns.
@@ -136,45 +147,61 @@ def _member(package: Package, common: _WheelhouseTable, path: Path) -> Member:
         raise ValueError(f"{package.name} does not have one wheel")
     (file,) = package.wheels or ()
     ours = (package.tool or {}).get("builder", {"built": package.sdist is not None})
-    table = convert(ours, _PackageTable, f"{path}: {package.name}")
-    facts = {"filename": file.filename, "size": file.size, "sha256": file.hashes.get("sha256")}
-    wheel = convert(facts | {"aliases": table.aliases}, Wheel, f"{path}: {package.name}")
-    sdist, inputs = package.sdist, table.build
+    origin = f"{path}: {package.name}"
+    table = convert(ours, _PackageTable, origin)
+    facts: dict[str, object] = {
+        "filename": file.filename,
+        "size": file.size,
+        "sha256": file.hashes.get("sha256"),
+    }
+    facts |= {"aliases": table.aliases, "debian_packages": table.carries}
+    inputs = table.build
+    source = inputs.source if inputs else None
+    if (sdist := package.sdist) and not source:
+        named = {"filename": sdist.filename, "url": sdist.url, "sha256": sdist.hashes.get("sha256")}
+        source = convert(named, SourceInput, origin)
     return Member(
         name=package.name,
         version=str(package.version or parse_wheel_filename(file.filename)[1]),
         origin=Origin.REUSED if table.built else Origin.PUBLISHED,
-        wheel=wheel,
+        wheel=convert(facts, Wheel, origin),
         needs=table.apt,
         requires=table.requires,
         warnings=list(table.warnings),
         tree_warnings=list(table.tree_warnings),
-        url=inputs.source.url if inputs else sdist.url if sdist else file.url,
+        url=source.url if source else file.url or table.url,
+        source=source,
         path=table.path,
-        inputs=inputs and _with_roots(inputs, lambda own: _whole(own, common.debian_packages)),
+        inputs=inputs and _changed(inputs, partial(_with_common, common)),
     )
 
 
-def _package(member: Member, common: Sequence[str]) -> Package:
+def _package(member: Member, common: _WheelhouseTable) -> Package:
     wheel, inputs, version = member.wheel, member.inputs, Version(member.version)
-    source, sdist = inputs and inputs.source, None
+    source, sdist = member.source, None
+    url = member.url if member.url and is_whole(member.url) else None
     # An archive whose name is not the release's does not count as an sdist in a lock.
-    if source and source.url and _is_sdist_name(source.filename, member.name, version):
-        sdist = PackageSdist(name=source.filename, url=source.url, hashes={"sha256": source.sha256})
+    if source and url and _is_sdist_name(source.filename, member.name, version):
+        sdist = PackageSdist(name=source.filename, url=url, hashes={"sha256": source.sha256})
     table = _PackageTable(
         built=member.is_built,
+        url=None if url or member.is_built else member.url,
         path=member.path,
         aliases=wheel.aliases,
+        carries=wheel.debian_packages,
         requires=member.requires,
         apt=member.needs,
         warnings=lasting(member.warnings),
-        tree_warnings=lasting(member.tree_warnings),
-        build=inputs and _with_roots(inputs, lambda whole: _beyond(whole, common)),
+        # Whether one of these is fatal depends on the request, which a lock alone does not repeat.
+        tree_warnings=tuple(
+            replace(w, verdict=Verdict.WARNING) for w in lasting(member.tree_warnings)
+        ),
+        build=inputs and _changed(inputs, partial(_without_common, common)),
     )
     file = PackageWheel(
         name=wheel.filename,
         path=wheel.filename,
-        url=None if member.is_built else member.url,
+        url=None if member.is_built else url,
         size=wheel.size,
         hashes={"sha256": wheel.sha256},
     )
@@ -187,24 +214,26 @@ def _package(member: Member, common: Sequence[str]) -> Package:
     )
 
 
-def _with_roots(inputs: Inputs, change: Callable[[Sequence[str]], Sequence[str]]) -> Inputs:
-    """Change the list of Debian packages of a build, and of the builds below it."""
-    below = (
-        replace(pin, build=pin.build and _with_roots(pin.build, change))
-        for pin in inputs.requirements
+def _changed(inputs: Inputs, change: Callable[[Inputs], Inputs]) -> Inputs:
+    """Change the inputs of a build, and of the builds below it."""
+    pins = (replace(p, build=p.build and _changed(p.build, change)) for p in inputs.requirements)
+    return change(replace(inputs, requirements=tuple(pins)))
+
+
+def _without_common(common: _WheelhouseTable, inputs: Inputs) -> Inputs:
+    """Leave out what all builds share, if `_with_common` can put it back as it was."""
+    own = replace(
+        inputs,
+        platform=None if inputs.platform == common.platform else inputs.platform,
+        debian_packages=tuple(p for p in inputs.debian_packages if p not in common.debian_packages),
     )
-    root = tuple(change(inputs.debian_packages))
-    return replace(inputs, debian_packages=root, requirements=tuple(below))
+    return own if _with_common(common, own) == inputs else inputs
 
 
-def _beyond(whole: Sequence[str], common: Sequence[str]) -> Sequence[str]:
-    """Leave out the common packages, if `_whole` can put them back in their order."""
-    own = [line for line in whole if line not in common]
-    return own if _whole(own, common) == whole else whole
-
-
-def _whole(own: Sequence[str], common: Sequence[str]) -> Sequence[str]:
-    return own if {*own} >= {*common} else _in_order([*own, *common])
+def _with_common(common: _WheelhouseTable, inputs: Inputs) -> Inputs:
+    packages, shared = inputs.debian_packages, common.debian_packages
+    whole = packages if {*packages} >= {*shared} else _in_order([*packages, *shared])
+    return replace(inputs, platform=inputs.platform or common.platform, debian_packages=whole)
 
 
 def _in_order(lines: Iterable[str]) -> tuple[str, ...]:

@@ -1,16 +1,20 @@
 """A wheelhouse, whether a run has just made it or it was read from its lock."""
 
+import re
 from bisect import insort
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
 from typing import Self
+from urllib.parse import unquote
 
 import msgspec
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from builder.errors import BuildFailure
 from builder.platforms import Platform, Word
-from builder.records.inputs import Inputs, inputs_of
+from builder.records.inputs import Inputs, SourceInput, inputs_of
 from builder.records.model import BuildWarning, DebianPackage, Record, TestRun, Wheel
 from builder.records.recipe import PackageName, Sha256
 
@@ -25,10 +29,16 @@ class NeededPackage(msgspec.Struct, frozen=True, omit_defaults=True):
     version: str | None = None
     architecture: Word | None = None
     sha256: Sha256 | None = None
+    source: str | None = None
+    """Its source package, by which Debian lists vulnerabilities."""
 
     @classmethod
     def of(cls, name: str, known: DebianPackage | None) -> "NeededPackage":
-        return cls(name, known.version, known.architecture, known.sha256) if known else cls(name)
+        if not known:
+            return cls(name)
+        pool = re.search(r"/pool/.+/([a-z0-9][a-z0-9.+-]+)/[^/]+\Z", unquote(known.url))
+        source = pool[1] if pool else None
+        return cls(name, known.version, known.architecture, known.sha256, source)
 
 
 def needs_of(record: Record) -> tuple[NeededPackage, ...]:
@@ -62,7 +72,9 @@ class Member:
     """Where the wheel was published or, if it was built, its source."""
     path: str | None = None
     """The same, for a file or a project below the working folder."""
+    source: SourceInput | None = None
     inputs: Inputs | None = None
+    """Nothing where they are not all pinned, or the lock is an older one."""
     record: Record | None = None
     record_file: Path | None = None
 
@@ -79,6 +91,7 @@ class Member:
             needs=needs_of(record),
             warnings=list(record.warnings),
             url=record.source.url if record.source else None,
+            source=SourceInput.of(record.source) if record.source else None,
             inputs=inputs_of(record),
             record=record,
             record_file=record_file,
@@ -111,6 +124,10 @@ class Wheelhouse:
     """The projects that could not be had."""
     requested: tuple[str, ...] = ()
     """The requirements that the members were chosen for. An older lock does not have them."""
+    own_indexes: bool = False
+    """Whether they were looked for in places that the user named."""
+    find_links: tuple[str, ...] = ()
+    """Those of the places that are below the working folder."""
     platform: Platform | None = None
     lock: Path | None = None
     pins: Path | None = None
@@ -118,6 +135,8 @@ class Wheelhouse:
     debs: Path | None = None
     """The `Packages` index of the folder that --with-debs fills."""
     test: Tested | None = None
+    earlier: "Wheelhouse | None" = None
+    """What the run that made it started from."""
 
     def add(self, member: Member) -> None:
         insort(self.members, member, key=lambda each: each.name)
@@ -125,6 +144,11 @@ class Wheelhouse:
     @property
     def by_name(self) -> dict[str, Member]:
         return {member.name: member for member in self.members}
+
+    @property
+    def roots(self) -> set[str]:
+        """The projects that were asked for."""
+        return {canonicalize_name(Requirement(text).name) for text in self.requested}
 
     @property
     def apt_dependencies(self) -> list[str]:

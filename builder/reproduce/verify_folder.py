@@ -1,4 +1,4 @@
-"""Checks every wheel of a folder: against its record, or else against the folder's lock."""
+"""Checks a folder: each wheel against its record or the lock, and the lists against the wheels."""
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
@@ -15,13 +15,15 @@ from builder.records.folder import (
     PINS,
     RECORD_SUFFIX,
     WheelFolder,
-    envelope_of,
     wheel_folders,
 )
+from builder.records.lock import pins_text, read_lock
 from builder.records.storage import read_record
-from builder.records.wheelhouse import Member
+from builder.records.wheelhouse import Member, Wheelhouse
+from builder.reproduce.signed_folder import Unlisted, against_signatures
 from builder.reproduce.verify import Checks, Missing, Verification, verify_record
 from builder.util.files import sha256_of
+from builder.util.userfiles import read_text
 
 Watch = Callable[[str], AbstractContextManager[Emit]]
 
@@ -37,10 +39,19 @@ class Status(StrEnum):
     UNLISTED = "unlisted"
     """No record and no lock says what it should be."""
     UNCHECKED = "unchecked"
+    TEST_FAILED = "failed"
+
+
+_SOUND = (Status.REPRODUCED, Status.INTACT)
+_STATUSES: dict[type, Status] = {
+    Untrusted: Status.UNTRUSTED,
+    Missing: Status.MISSING,
+    Unlisted: Status.UNLISTED,
+}
 
 
 @dataclass(frozen=True)
-class Verdict:
+class FileResult:
     """How the check of one file went."""
 
     path: Path
@@ -52,58 +63,79 @@ class Verdict:
 
     @property
     def exit_status(self) -> int:
-        if self.status in (Status.REPRODUCED, Status.INTACT):
+        if self.status in _SOUND:
             return 0
         return self.error.exit_status if self.error else 1
 
 
-def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[Verdict]:
-    """Give a verdict for each wheel, and for a record or lock that fails. None stops the rest."""
-    for folder in wheel_folders(location.path):
-        locked: dict[str, Member] = {}
-        of_lock = None
+def verify_folder(location: Location, checks: Checks, watch: Watch) -> Iterator[FileResult]:
+    """Give a result for each wheel, and for any other file that fails. None stops the rest."""
+    folders, refused = wheel_folders(location.path), {}
+    if checks.verifier:
+        refused = dict(against_signatures(folders, location, checks.verifier))
+    told = set()
+    for folder in folders:
+        is_trusted = folder.lock_file not in refused
+        for result in _of_folder(folder, location, checks, watch, is_trusted=is_trusted):
+            told.add(path := result.path)
+            is_refused = path in refused and result.status in _SOUND
+            yield _failed(path, refused[path]) if is_refused else result
+    yield from (_failed(path, error) for path, error in refused.items() if path not in told)
+
+
+def _of_folder(
+    folder: WheelFolder, location: Location, checks: Checks, watch: Watch, *, is_trusted: bool
+) -> Iterator[FileResult]:
+    house, of_lock = None, None if is_trusted else Status.UNTRUSTED
+    if folder.lock_file and is_trusted:
         try:
-            locked = _locked_wheels(folder, location, checks)
-        except (Untrusted, UsageError) as error:
-            assert folder.lock_file
-            yield (of_lock := _failed(folder.lock_file, error))
-        if checks.verifier:
-            ours = (folder.lock_file, folder.pins_file) if folder.lock_file else ()
-            named = map(folder.path.joinpath, (*LOCKS, *PINS))
-            for path in (each for each in named if each.is_file() and each not in ours):
-                yield _failed(
-                    path, Untrusted(f"{path.name} is not signed, and pip may be given it.")
-                )
-        recorded: dict[str, str | None] = {}
-        for path in folder.record_files:
-            names, sha256 = _claimed_by(path, folder, locked)
-            if names is None:
-                continue
-            recorded |= dict.fromkeys(names, sha256)
-            with watch(path.name.removesuffix(RECORD_SUFFIX)) as emit:
-                verdict = _of_record(location.of(path), names, checks, emit)
-            yield verdict
-        for name in sorted({*locked, *(path.name for path in folder.wheels)}):
-            path, pin = folder.path / name, locked.get(name)
-            if name not in recorded and of_lock:
-                yield Verdict(path, of_lock.status)
-            elif name not in recorded:
-                yield _of_wheel(path, pin, signed=bool(checks.verifier))
-            elif pin and not path.is_file() and checks.rebuild:
-                yield _failed(path, Missing(f"The lock lists {name}, which is not there."))
-            elif pin and pin.wheel.sha256 != recorded[name]:
-                message = f"The lock and the record of {name} have different hashes."
-                yield Verdict(path, Status.ALTERED, error=BuilderError(message))
-        if folder.debs_index:
-            yield _of_debs(folder, folder.debs_index, location, checks)
+            house = read_lock(folder.lock_file)
+        except UsageError as damage:
+            of_lock = Status.UNCHECKED
+            yield _failed(folder.lock_file, damage)
+    locked = {member.wheel.filename: member for member in house.members} if house else {}
+    recorded: dict[str, str | None] = {}
+    tests = [house.test.run] if house and house.test else []
+    for path in folder.record_files:
+        names, sha256 = _claimed_by(path, folder, locked)
+        if names is None:
+            continue
+        recorded |= dict.fromkeys(names, sha256)
+        with watch(path.name.removesuffix(RECORD_SUFFIX)) as emit:
+            result = _of_record(location.of(path), names, checks, emit)
+        if not house and result.verification and (run := result.verification.record.test):
+            tests.append(run)
+        yield result
+    for name in sorted({*locked, *(path.name for path in folder.wheels)}):
+        path, pin = folder.path / name, locked.get(name)
+        if name not in recorded and of_lock:
+            yield FileResult(path, of_lock)
+        elif name not in recorded:
+            yield _of_wheel(path, pin, signed=bool(checks.verifier))
+        elif pin and not path.is_file() and checks.rebuild:
+            yield _failed(path, Missing(f"The lock lists {name}, which is not there."))
+        elif pin and pin.wheel.sha256 != recorded[name]:
+            yield _altered(path, f"The lock and the record of {name} have different hashes.")
+    if not of_lock:
+        yield from _of_pins(folder, house)
+    if folder.debs_index:
+        yield from _of_debs(folder, folder.debs_index, signed=bool(checks.verifier))
+    for run in [each for each in tests if each.status][:1]:
+        message = f"The test command `{run.command}` ended with status {run.status}."
+        error = BuilderError(message, hint="Mend the cause, and run builder again.")
+        yield FileResult(folder.lock_file or folder.path, Status.TEST_FAILED, error=error)
 
 
-def _locked_wheels(folder: WheelFolder, location: Location, checks: Checks) -> dict[str, Member]:
-    if checks.verifier and folder.lock_file:
-        files = filter(None, (folder.lock_file, folder.pins_file))
-        digests = {location.of(path).shown: sha256_of(path) for path in files}
-        checks.verifier.check(envelope_of(folder.lock_file), digests)
-    return {m.wheel.filename: m for m in folder.read().members} if folder.lock_file else {}
+def _of_pins(folder: WheelFolder, house: Wheelhouse | None) -> Iterator[FileResult]:
+    """Check that the pins say what the lock says, since the board installs from them."""
+    pins = folder.pins_file
+    if pins and not house:
+        yield _failed(folder.path / LOCKS[0], Missing(f"The lock of {pins.name} is not there."))
+    elif house and not pins:
+        message = f"The {PINS[0]} that was written with the lock is gone, or was replaced."
+        yield _failed(folder.path / PINS[0], Missing(message))
+    elif house and pins and read_text(pins).split() != pins_text(house).split():
+        yield _altered(pins, f"{pins.name} does not say what the lock says.")
 
 
 def _claimed_by(
@@ -119,7 +151,7 @@ def _claimed_by(
     return (), None
 
 
-def _of_record(record: Location, names: tuple[str, ...], checks: Checks, emit: Emit) -> Verdict:
+def _of_record(record: Location, names: tuple[str, ...], checks: Checks, emit: Emit) -> FileResult:
     path = record.beside / names[0] if names else record.path
     try:
         result = verify_record(record, checks, emit)
@@ -131,42 +163,44 @@ def _of_record(record: Location, names: tuple[str, ...], checks: Checks, emit: E
     if not result.passed:
         status = Status.ALTERED if result.altered else Status.DIFFERENT
     signed = result.signed and not result.altered
-    return Verdict(path, status, signed, record=record, verification=result)
+    return FileResult(path, status, signed, record=record, verification=result)
 
 
-def _of_wheel(path: Path, pin: Member | None, *, signed: bool) -> Verdict:
+def _of_wheel(path: Path, pin: Member | None, *, signed: bool) -> FileResult:
     """Check a wheel that has no record."""
     if not pin:
         message = f"No record and no lock vouches for {path.name}, and pip may install it."
-        error = BuilderError(message, hint="Remove it, or make the wheelhouse again with --deps.")
-        return Verdict(path, Status.UNLISTED, error=error)
+        hint = "Remove it, or make the wheelhouse again with --deps."
+        return _failed(path, Unlisted(message, hint=hint))
     if not path.is_file():
         return _failed(path, Missing(f"The lock lists {path.name}, which is not there."))
     if sha256_of(path) != pin.wheel.sha256:
-        error = BuilderError(f"{path.name} has other bytes than the lock says.")
-        return Verdict(path, Status.ALTERED, error=error)
+        return _altered(path, f"{path.name} has other bytes than the lock says.")
     if pin.is_built:
         return _failed(path, Missing(f"{path.name} was built, and no sound record of it is there."))
-    return Verdict(path, Status.INTACT, signed)
+    return FileResult(path, Status.INTACT, signed)
 
 
-def _of_debs(folder: WheelFolder, index: Path, location: Location, checks: Checks) -> Verdict:
-    """Check the Debian packages against their index, and give one verdict for them all."""
+def _of_debs(folder: WheelFolder, index: Path, *, signed: bool) -> Iterator[FileResult]:
+    """Check the Debian packages against their index, which stands for those that agree."""
     try:
-        if checks.verifier:
-            checks.verifier.check(envelope_of(index), {location.of(index).shown: sha256_of(index)})
         debs = folder.read_debs()
-    except (Untrusted, UsageError) as error:
-        return _failed(index, error)
-    for path, package in debs.items():
-        if not path.is_file():
-            return _failed(path, Missing(f"{index.name} lists {path.name}, which is not there."))
-        if sha256_of(path) != package.sha256:
-            message = f"{path.name} has other bytes than {index.name} says."
-            return Verdict(path, Status.ALTERED, error=BuilderError(message))
-    return Verdict(index, Status.INTACT, bool(checks.verifier))
+    except UsageError as error:
+        yield _failed(index, error)
+        return
+    for path in sorted({*debs, *index.parent.glob("[!.]*.deb")}):
+        if path not in debs:
+            yield _failed(path, Unlisted(f"{index.name} does not list {path.name}."))
+        elif not path.is_file():
+            yield _failed(path, Missing(f"{index.name} lists {path.name}, which is not there."))
+        elif sha256_of(path) != debs[path].sha256:
+            yield _altered(path, f"{path.name} has other bytes than {index.name} says.")
+    yield FileResult(index, Status.INTACT, signed)
 
 
-def _failed(path: Path, error: BuilderError) -> Verdict:
-    statuses: dict[type, Status] = {Untrusted: Status.UNTRUSTED, Missing: Status.MISSING}
-    return Verdict(path, statuses.get(type(error), Status.UNCHECKED), error=error)
+def _altered(path: Path, message: str) -> FileResult:
+    return FileResult(path, Status.ALTERED, error=BuilderError(message))
+
+
+def _failed(path: Path, error: BuilderError) -> FileResult:
+    return FileResult(path, _STATUSES.get(type(error), Status.UNCHECKED), error=error)

@@ -15,6 +15,7 @@ from builder.index.filenames import parse_requirement
 from builder.platforms import Platform
 from builder.records.model import Record
 from builder.records.wheelhouse import NeededPackage, needs_of
+from builder.sbom.debian import suite_of
 from builder.settings import Settings
 from builder.util.files import sha256_of
 from builder.util.metadata import MAX_METADATA_SIZE
@@ -40,6 +41,10 @@ class Distribution:
     needs: Sequence[NeededPackage]
     target: str | None
     platform: Platform | None
+
+    @property
+    def suite(self) -> str | None:
+        return suite_of(self.target, self.platform)
 
     @property
     def requirements(self) -> list[Requirement]:

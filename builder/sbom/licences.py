@@ -43,7 +43,7 @@ def licences_of(metadata: Message) -> list[License]:
     names = [name for name in names if name != "OSI Approved"]
     if not names:
         names = (expression or text).splitlines()[:1]
-    return [_named(name) for name in names if name not in ("", "UNKNOWN")]
+    return [named_licence(name) for name in names if name not in ("", "UNKNOWN")]
 
 
 def _is_expression(text: str) -> bool:
@@ -53,7 +53,8 @@ def _is_expression(text: str) -> bool:
         return False
 
 
-def _named(name: str) -> License:
+def named_licence(name: str) -> License:
+    """Describe a licence of which only a name is known."""
     if name in _CLASSIFIERS:
         return DisjunctiveLicense(id=_CLASSIFIERS[name], acknowledgement=_DECLARED)
     return DisjunctiveLicense(name=printable(name[:_LONGEST_NAME]), acknowledgement=_DECLARED)

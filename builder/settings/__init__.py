@@ -99,6 +99,16 @@ class Settings(
         "Include this dependency group.",
         About(Group.WHEELHOUSE, "NAME", "server", set_by=_PROJECT),
     ] = ()
+    upgrade: Annotated[
+        bool,
+        "Under --deps, do not keep the versions of the lock.",
+        About(Group.WHEELHOUSE, short="-U"),
+    ] = False
+    upgrade_package: Annotated[
+        Strings,
+        "Under --deps, let this package leave the lock's version, and move only what that takes.",
+        About(Group.WHEELHOUSE, "NAME", "flask", short="-P"),
+    ] = ()
     test_command: Annotated[
         str | None,
         "Run this in the target, with the wheels installed.",

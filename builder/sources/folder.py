@@ -15,6 +15,7 @@ from packaging.version import Version
 
 from builder.cache.unpack import EARLIEST
 from builder.errors import UsageError
+from builder.records.folder import outputs_in
 from builder.settings import Settings
 from builder.sources.git_command import BareRepository, require_git
 from builder.sources.history import (
@@ -24,7 +25,6 @@ from builder.sources.history import (
     asks_git,
     recent_objects,
 )
-from builder.sources.outputs import outputs_in
 from builder.sources.work_tree import GitFiles, WorkTree, is_secret
 from builder.util.metadata import parse_headers
 from builder.util.text import decode, printable

@@ -13,7 +13,9 @@ from builder.index.candidate import Candidate
 from builder.index.links import Link
 from builder.index.urls import url_of
 from builder.pipeline.context import BuildContext
+from builder.pipeline.outputs import Result
 from builder.records.model import Record, Wheel
+from builder.records.recipe import Recipe
 from builder.resolve.entries import Entry
 from builder.settings import Settings
 from builder.sources.sdist import Spec, expected_identity
@@ -36,6 +38,10 @@ class Buildable:
     """False for a dependency, which --rebuild and -C do not reach."""
     size: int = 0
     """Of the sdist. Large ones start first, so that the run does not end on one of them alone."""
+    extra: Recipe | None = None
+    """What to add to its recipe."""
+    make: Callable[[BuildContext, Emit, Path], Result | None] | None = None
+    """Builds it into a folder from a lock's pins, or finds that there is no need to."""
 
     @classmethod
     def of(cls, entry: Entry, request: Request) -> Self:

@@ -80,6 +80,14 @@ class Tree:
             if not held or (held.version and not wanted.contains(held.version, prereleases=True)):
                 yield Unmet(edge, held)
 
+    def required_by_others(self) -> set[str]:
+        """Name the projects that come with those which nothing requires."""
+        required = {edge.project for edge in self.edges() if edge.project != edge.asker}
+        tops = {name: extras for name, extras in self.roots.items() if name not in required}
+        return {edge.project for edge in edges(tops, self.platform, self._requirements_of)} - {
+            *tops
+        }
+
     def unknown_extras(self) -> list[tuple[str, str]]:
         """List each project with an extra that is asked of it, and that its wheel does not have."""
         asked = [*self.roots.items(), *((e.project, e.requirement.extras) for e in self.edges())]

@@ -8,20 +8,25 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from builder.errors import UsageError, did_you_mean
+from builder.index.filenames import parse_requirement
 from builder.index.links import Link
 from builder.index.pins import pinned_version
 from builder.index.urls import shown
 from builder.platforms import Platform
 from builder.recipes.files import recipe_from_flags
+from builder.records.wheelhouse import Wheelhouse
 from builder.resolve.entries import Entry, Selection, located, parse_entry
 from builder.resolve.graph import kernels_of
 from builder.resolve.requirements_file import RequirementsFile, read_constraints, read_requirements
+from builder.resolve.resolved import Resolved
 from builder.settings import Settings
 from builder.sources.fetch import looked_into
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
+from builder.tree.own_locks import read_own_locks, with_targets_of
 
 COMMAND_LINE = "the command line"
 NOT_NAMED = "a wheel's metadata"
@@ -48,6 +53,16 @@ class Request:
     test_requires: Sequence[Entry] = ()
     provided: Collection[str] = ()
     """Projects that the board gets in some other way."""
+    overridden: Collection[str] = ()
+    """Projects whose requirements the files set aside on purpose."""
+    upgrades: Mapping[str, Requirement] = field(default_factory=dict)
+    """What --upgrade-package says, by project."""
+    lock: Wheelhouse | None = None
+    """A lock of ours that was named with -r. Its projects are not among the `entries`."""
+    kept: Sequence[Resolved] = ()
+    """Wheels that stay for as long as they fit."""
+    preferred: Mapping[str, Version] = field(default_factory=dict)
+    """The version to try first, by project."""
 
     @property
     def locked(self) -> set[str]:
@@ -105,8 +120,16 @@ class Request:
         return entries
 
 
-def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Settings) -> list[Request]:
-    """A request for each of `settings.target`. Any slip is found here, before work starts."""
+def read_requests(
+    specs: Iterable[str], paths: Iterable[Path], settings: Settings, *, own_locks: bool = False
+) -> list[Request]:
+    """A request for each of `settings.target`. Any slip is found here, before work starts.
+
+    With `own_locks`, a lock that builder wrote stands for its wheelhouse, and names the target.
+    """
+    paths = list(paths)
+    locks = read_own_locks(paths) if own_locks and settings.deps else {}
+    settings = with_targets_of(locks.values(), settings)
     named = RequirementsFile(Path(), [parse_entry(text, Path(), COMMAND_LINE) for text in specs])
     files = [named, *read_files(paths, settings)]
     for file in files:
@@ -130,7 +153,10 @@ def read_requests(specs: Iterable[str], paths: Iterable[Path], settings: Setting
     for name, target in targets.values():
         folder = settings.wheel_dir / target.name if len(targets) > 1 else settings.wheel_dir
         own = settings.replace(target=(name,), wheel_dir=folder)
-        requests.append(_request(target, own, files, limits))
+        taken = [lock.lock for lock in locks.values() if lock.target in targets]
+        others = [file for file in files if file.path not in taken]
+        request = _request(target, own, others, limits)
+        requests.append(replace(request, files=paths, lock=locks.get(target.name)))
     return requests
 
 
@@ -147,6 +173,21 @@ def _test_requires(settings: Settings) -> list[Entry]:
         raise UsageError("--test-requires needs a --test-command.")
     with located("--test-requires"):
         return [parse_entry(text, Path(), "--test-requires") for text in settings.test_requires]
+
+
+def _upgrades(settings: Settings) -> dict[str, Requirement]:
+    if (settings.upgrade or settings.upgrade_package) and not settings.deps:
+        raise UsageError("Only a wheelhouse has a lock to upgrade.", hint="Add --deps.")
+    upgrades: dict[str, Requirement] = {}
+    for text in settings.upgrade_package:
+        for part in [text] if parse_requirement(text) else _names([text]):
+            if not (wish := parse_requirement(part)) or wish.url or wish.extras or wish.marker:
+                message = (
+                    f"--upgrade-package takes NAME or NAME==VERSION, not {shown(text)!r:.100}."
+                )
+                raise UsageError(message)
+            upgrades[canonicalize_name(wish.name)] = wish
+    return upgrades
 
 
 def _names(values: Iterable[str]) -> list[str]:
@@ -208,7 +249,8 @@ def _request(
         skipped=[e for file in files for e in file.listed(platform) if not e.applies(platform)],
         constraints=RequirementsFile(Path(), [], included).constraints,
         hashes=RequirementsFile(Path(), entries, included + limiting).hashes(platform),
-        files=[file.path for file in files[1:]],
+        overridden={name for file in files for name in file.overridden},
+        upgrades=_upgrades(settings),
         for_other_kernels=spare,
         test_requires=[entry for entry in _test_requires(settings) if entry.applies(platform)],
     )

@@ -45,6 +45,7 @@ class Resolution:
         self.unresolved: dict[str, ProjectFailure] = {}
         self._roots = [e.spec for e in request.entries if isinstance(e.spec, Requirement)]
         self._provided = request.provided
+        self._kept = request.kept
         self._offline = settings.offline
         self._emit = emit
         self._resolve = partial(
@@ -55,6 +56,7 @@ class Resolution:
             reject=reject,
             constraints=[*request.constraints, *read_constraints(settings.constraint)],
             locked=request.locked,
+            preferred=request.preferred,
             emit=self._listen,
             prefer_binary=settings.prefer_binary,
             no_binary=settings.no_binary,
@@ -79,7 +81,7 @@ class Resolution:
             try:
                 self.chosen = self._resolve(
                     [*pins, *self._roots, *more],
-                    installed=list(held),
+                    installed=[*self._kept, *held],
                     provided=[*self._provided, *provided, *self.unresolved],
                 )
                 return

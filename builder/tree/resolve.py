@@ -10,16 +10,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Progress
 from builder.index.candidate import Candidate
 from builder.index.metadata import BadMetadata, Metadata, metadata_of_wheel
+from builder.index.pins import pinned_version
 from builder.index.repositories import is_private
 from builder.index.urls import url_of
 from builder.pipeline.context import BuildContext
 from builder.resolve.entries import Entry
+from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolved import Resolved
 from builder.tree.buildable import Buildable, Lookup, Outcome, Schedule
 from builder.tree.model import Node, Tree
@@ -57,6 +61,7 @@ def resolve_tree(
                 tree.left_out[name] = node.failure
             else:
                 tree.nodes[name] = node
+    _name_the_lock(tree, request)
     return tree
 
 
@@ -110,7 +115,9 @@ class TreeResolver:
                 pass
             if not self._is_stale:
                 break
-        published = (self._published(each) for each in resolution.wheels if each not in at_hand)
+        published = (
+            self._published(each, request) for each in resolution.wheels if each not in at_hand
+        )
         built = (self._built(each, chosen.get(each)) for each in self._wanted)
         nodes = {node.name: node for node in (*published, *built)}
         explained = {self._outcomes[b].name for b in self._without_wheels(resolution.unresolved)}
@@ -191,13 +198,13 @@ class TreeResolver:
             raise outcome.failure or BuildFailure(Cause.UNRESOLVABLE, message)
         return self._ctx.cache.path_of(outcome.wheel.sha256)
 
-    def _published(self, chosen: Resolved) -> Node:
+    def _published(self, chosen: Resolved, request: Request) -> Node:
         candidate = chosen.candidate
         return Node(
             name=candidate.name,
             version=str(candidate.version),
             chosen=chosen,
-            report=self._check.report(candidate, chosen.path),
+            report=None if chosen in request.kept else self._check.report(candidate, chosen.path),
             metadata=self._metadata_of(chosen.path, candidate.name),
         )
 
@@ -235,6 +242,39 @@ def _roots(request: Request, nodes: Mapping[str, Node]) -> dict[str, set[str]]:
         extras = entry.extras if isinstance(entry.spec, Path) else entry.spec.extras | entry.extras
         roots.setdefault(built.get(entry.spec) or project_of(entry), set()).update(extras)
     return roots
+
+
+def _name_the_lock(tree: Tree, request: Request) -> None:
+    """Where a project fails because a lock has another version than is wanted, say that."""
+    for entry in request.entries:
+        node, pin = tree.nodes.get(entry.project or ""), entry.spec
+        is_unresolved = node and node.failure and not node.buildable
+        if not (node and is_unresolved and entry.is_locked and isinstance(pin, Requirement)):
+            continue
+        lock, version = entry.origin.partition(": ")[0], pinned_version(pin.specifier)
+        for asker, wanted in _wishes_for(node.name, tree, request):
+            if version and not wanted.contains(version, prereleases=True):
+                own_hint = f"Add --upgrade-package {node.name}."
+                failure = BuildFailure(
+                    Cause.UNRESOLVABLE,
+                    f"{lock} locks {node.name} at {version}, "
+                    f"and {asker} asks for {node.name}{wanted}.",
+                    hint=own_hint if request.lock else "Update the lock first.",
+                )
+                tree.nodes[node.name] = replace(node, failure=failure)
+
+
+def _wishes_for(project: str, tree: Tree, request: Request) -> Iterator[tuple[str, SpecifierSet]]:
+    """Yield each limit on a project's version that is not a lock's, and who sets it."""
+    limits = (*request.constraints, *read_constraints(request.settings.constraint))
+    wishes = [
+        *((entry.origin, entry.spec) for entry in request.entries if not entry.is_locked),
+        *((e.asker, e.requirement) for e in tree.edges() if e.asker not in request.locked),
+        *(("a constraint", each) for each in limits),
+    ]
+    for asker, wish in wishes:
+        if isinstance(wish, Requirement) and canonicalize_name(wish.name) == project:
+            yield asker, wish.specifier
 
 
 def _for_other_kernels(tree: Tree, request: Request) -> Iterator[Entry]:

@@ -2,12 +2,15 @@
 
 import threading
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
 from queue import SimpleQueue
 from typing import Protocol, Self, TextIO
 
+import msgspec
 from packaging.version import Version
 
 from builder.errors import BuildFailure, Cancelled, Cause
@@ -16,6 +19,7 @@ from builder.pipeline.build import build_spec
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outputs import Result, open_log, write_outputs, writing_output
 from builder.records.journal import Journal
+from builder.records.model import BuildWarning
 from builder.settings import Settings
 from builder.sources.sdist import expected_identity
 from builder.tree.buildable import Buildable, Outcome
@@ -62,18 +66,29 @@ class _Job:
 class Builds:
     """The schedule that builds. One thread drives it, and leaving the context ends every build."""
 
-    def __init__(self, ctx: BuildContext, observer: Observer, *, live_log: bool = False) -> None:
-        """Without `live_log`, --log gets each build's log whole, when it has ended."""
+    def __init__(
+        self,
+        ctx: BuildContext,
+        observer: Observer,
+        *,
+        folder: Path | None = None,
+        live_log: bool = False,
+    ) -> None:
+        """Build into `folder`, or else the wheel folder.
+
+        Without `live_log`, --log gets each build's log whole, when it has ended.
+        """
         self.results: dict[Buildable, Result] = {}
         self.reused: set[Buildable] = set()
         self._ctx = ctx
         self._observer = observer
+        self._folder = folder or ctx.settings.wheel_dir
         self._live_log = live_log
         self._log: TextIO | None = None
         self._capacity = Capacity.of(ctx.settings, machine_memory())
         self._waiting: list[_Job] = []
         self._running: dict[_Job, threading.Thread] = {}
-        self._ended: SimpleQueue[tuple[_Job, Result | BaseException]] = SimpleQueue()
+        self._ended: SimpleQueue[tuple[_Job, Result | BaseException | None]] = SimpleQueue()
 
     def __enter__(self) -> Self:
         if (path := self._ctx.settings.log) and not self._live_log:
@@ -113,9 +128,16 @@ class Builds:
                 outcomes[job.buildable] = Outcome.of(result.record)
         return outcomes
 
-    def record_failure(self, name: str, version: Version | None, failure: BuildFailure) -> Result:
-        """Write and report a log and a record for a project that never came to be built."""
-        result = _failed_result(self._ctx, name, version, failure)
+    def record_failure(
+        self,
+        name: str,
+        version: Version | None,
+        failure: BuildFailure,
+        warnings: Sequence[BuildWarning] = (),
+        built: Result | None = None,
+    ) -> Result:
+        """Write and report the log and record of a project that is unbuilt, or `built` in vain."""
+        result = _failed_result(self._ctx, self._folder, name, version, failure, warnings, built)
         self._report(result)
         return result
 
@@ -144,7 +166,7 @@ class Builds:
         settings = buildable.own_settings(self._ctx.settings).replace(jobs=job.cores)
         if not self._live_log:
             settings = settings.replace(log=None)
-        ending: Result | BaseException
+        ending: Result | BaseException | None
         try:
             with self._observer.watch(buildable.label) as emit:
 
@@ -154,15 +176,15 @@ class Builds:
                     emit(event)
 
                 ctx = replace(self._ctx, settings=settings, cancel=job.cancel)
-                ending = _build(buildable, ctx, listen)
+                ending = (buildable.make or partial(_build, buildable))(ctx, listen, self._folder)
         except BaseException as error:
             ending = error
         self._ended.put((job, ending))
 
-    def _settle(self, job: _Job, ending: Result | BaseException) -> Result | None:
+    def _settle(self, job: _Job, ending: Result | BaseException | None) -> Result | None:
         """Return a job's result, unless it was withdrawn or is to run again."""
         del self._running[job]
-        if isinstance(ending, Cancelled) and job.cancel.is_set():
+        if not ending or (isinstance(ending, Cancelled) and job.cancel.is_set()):
             return None
         if isinstance(ending, BaseException):
             raise ending
@@ -189,20 +211,36 @@ class Builds:
         self._observer.finished(result)
 
 
-def _build(buildable: Buildable, ctx: BuildContext, emit: Emit) -> Result:
+def _build(buildable: Buildable, ctx: BuildContext, emit: Emit, folder: Path) -> Result:
     try:
         subject = buildable.locate(ctx, emit)
     except BuildFailure as failure:
-        return _failed_result(ctx, *expected_identity(buildable.subject), failure)
-    return build_spec(ctx, subject, emit, buildable.hashes)
+        return _failed_result(ctx, folder, *expected_identity(buildable.subject), failure)
+    return build_spec(ctx, subject, emit, buildable.hashes, extra=buildable.extra, folder=folder)
 
 
 def _failed_result(
-    ctx: BuildContext, name: str, version: Version | None, failure: BuildFailure
+    ctx: BuildContext,
+    folder: Path,
+    name: str,
+    version: Version | None,
+    failure: BuildFailure,
+    warnings: Sequence[BuildWarning] = (),
+    built: Result | None = None,
 ) -> Result:
     from builder.pipeline.recording import failed_record  # Slow, and seldom needed.
 
-    ctx = replace(ctx, settings=ctx.settings.replace(log=None))
+    ctx = replace(ctx, settings=ctx.settings.replace(log=None, wheel_dir=folder))
     with open_log(ctx, ignore) as log:
-        record = failed_record(ctx, Journal(log.emit), name, version, failure)
+        log.draft.write(built.log.read_text("utf-8") if built else "")
+        failed = failed_record(ctx, Journal(log.emit), name, version, failure)
+        record = built.record if built else failed
+        more = (each for each in warnings if each not in record.warnings)
+        record = msgspec.structs.replace(
+            record,
+            status="failed",
+            wheel=None,
+            failure=failed.failure,
+            warnings=(*record.warnings, *more),
+        )
         return write_outputs(ctx, record, log)

@@ -9,59 +9,61 @@ from builder.records.wheelhouse import Member, Wheelhouse
 from builder.tree.buildable import Buildable
 from builder.tree.request import Request
 from builder.tree.schedule import Builds, Observer
-from builder.wheelhouse.folder import no_stale_lock
+from builder.wheelhouse.folder import Destination, in_turn, no_stale_lock
+from builder.wheelhouse.reporter import Reporter
 
 
 def fill(request: Request, observer: Observer) -> Wheelhouse:
     """Build the named packages or, under --deps, gather their whole run-time tree.
 
-    A package that fails is a member too, and does not stop the others.
+    A package that fails does not stop the others.
     """
     settings = request.settings
     signer_for(settings)  # A key that cannot sign is refused before any work.
+    only_builds = not (settings.deps or settings.with_debs or settings.test_command)
     with (
         open_context(settings) as ctx,
-        no_stale_lock(settings.wheel_dir, renewing=settings.deps, inputs=request.files),
+        in_turn(settings.wheel_dir, observer.note, shared=only_builds),
+        ctx.cache.scratch("wheelhouse") as staging,
     ):
+        destination = Destination(settings.wheel_dir, staging, ctx.cache)
         if settings.deps:
-            from builder.wheelhouse.assembly import assemble
+            from builder.wheelhouse.making import make_wheelhouse
 
-            house = assemble(request, ctx, observer)
-        else:
-            house = _build_named(request, ctx, observer)
-        if not house.failures:
-            _finish(house, request, ctx, observer)
-        return house
+            return make_wheelhouse(request, ctx, observer, destination)
+        return _build_named(request, ctx, observer, destination)
 
 
-def _build_named(request: Request, ctx: BuildContext, observer: Observer) -> Wheelhouse:
+def _build_named(
+    request: Request, ctx: BuildContext, observer: Observer, destination: Destination
+) -> Wheelhouse:
+    """Build each named package straight into the wheel folder."""
+    settings = ctx.settings
+    house = Wheelhouse(ctx.target.name, settings.wheel_dir)
     wanted = [Buildable.of(entry, request) for entry in request.distinct_entries()]
-    with Builds(ctx, observer, live_log=len(wanted) == 1) as builds:
-        builds.add(wanted)
-        while builds.advance():
-            pass
-    house = Wheelhouse(ctx.target.name, ctx.settings.wheel_dir)
-    for buildable in wanted:
-        result = builds.results[buildable]
-        if result.wheel:
-            reused = buildable in builds.reused
-            house.members.append(Member.of_build(result.record, result.record_file, reused=reused))
-        else:
-            house.failures.append(result.record)
+    with Reporter(observer, waits=bool(settings.test_command), members=house.members) as reporter:
+        with (
+            no_stale_lock(settings.wheel_dir, observer.note),
+            Builds(ctx, reporter, live_log=len(wanted) == 1) as builds,
+        ):
+            builds.add(wanted)
+            while builds.advance():
+                pass
+        for buildable in wanted:
+            result, reused = builds.results[buildable], buildable in builds.reused
+            if result.wheel:
+                house.members.append(
+                    Member.of_build(result.record, result.record_file, reused=reused)
+                )
+            else:
+                house.failures.append(result.record)
+        if settings.with_debs and not house.failures:
+            from builder.wheelhouse.debs import stage_debs
+
+            house.debs = house.folder / stage_debs(house, ctx, observer, destination)
+            destination.take_debs()
+        if settings.test_command and not house.failures:
+            from builder.wheelhouse.testing import run_test
+
+            house.test = run_test(house, request, ctx, observer)
     return house
-
-
-def _finish(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> None:
-    if ctx.settings.with_debs:
-        from builder.wheelhouse.debs import write_debs
-
-        with observer.watch("wheelhouse") as emit:
-            house.debs = write_debs(house, ctx, emit)
-    if ctx.settings.test_command:
-        from builder.wheelhouse.testing import run_test
-
-        house.test = run_test(house, request, ctx, observer)
-    if ctx.settings.deps:
-        from builder.wheelhouse.lockfile import write_locks
-
-        write_locks(house, ctx, signer_for(ctx.settings))

@@ -14,9 +14,10 @@ from builder.environment.runtime import Piped, board_root, install
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
 from builder.pipeline.context import BuildContext
-from builder.pipeline.outputs import Result, host_faults, writing_output
+from builder.pipeline.outputs import Result, host_faults, put_files, writing_output
 from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_record, signer_for
+from builder.records.folder import WheelFolder
 from builder.records.model import TestRun
 from builder.records.recipe import Recipe
 from builder.records.secrets import hider
@@ -31,7 +32,7 @@ from builder.targets.configure import BUILD
 from builder.tree.request import COMMAND_LINE, Request, project_of
 from builder.tree.resolve import held_wheel
 from builder.tree.schedule import Observer
-from builder.util.files import atomic_copy, atomic_write
+from builder.util.files import atomic_write
 from builder.util.text import listed
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
@@ -84,8 +85,8 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
                 listen((failure.message,))
         run = msgspec.structs.replace(run, lines=tuple(last))
         with writing_output():
-            atomic_copy(folder / "log", log)
-            _add_to_records(house, run, signer_for(settings))
+            put_files({log: folder / "log"}, WheelFolder(house.folder))
+            _add_to_records(house, run, None if run.status else signer_for(settings))
     return Tested(run, failure, log)
 
 

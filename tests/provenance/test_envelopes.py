@@ -35,7 +35,7 @@ def test_the_statement_covers_wheel_and_record_and_lists_each_input(tmp_path):
     assert {each["digest"]["sha256"] for each in listed} == {each.sha256 for each in inputs}
 
 
-@pytest.mark.parametrize("kind", ["p256", "ed25519", "rsa"])
+@pytest.mark.parametrize("kind", ["p256", "p384", "p521", "ed25519", "rsa"])
 def test_only_the_signing_key_is_accepted(tmp_path, kind):
     private, public = make_keys(tmp_path, kind=kind)
     envelope = signed(tmp_path, private)
@@ -45,7 +45,7 @@ def test_only_the_signing_key_is_accepted(tmp_path, kind):
 
 
 @pytest.mark.skipif(not COSIGN, reason="cosign is not installed")
-@pytest.mark.parametrize("kind", ["p256", "ed25519", "rsa"])
+@pytest.mark.parametrize("kind", ["p256", "p384", "p521", "ed25519", "rsa"])
 def test_cosign_accepts_the_envelope_for_the_signed_bytes_only(tmp_path, kind):
     private, public = make_keys(tmp_path, kind=kind)
     command = [

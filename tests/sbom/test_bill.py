@@ -23,10 +23,18 @@ def test_a_released_record_gives_a_valid_bill_with_its_crates(tmp_path):
     record = replace(record, crates=(crate,), wheel=replace(record.wheel, filename=wheel.name))
     text = bill_of_wheel(record, wheel, Settings())
     assert JsonStrictValidator(SchemaVersion.V1_6).validate_str(text) is None
-    shipped = {
-        each["purl"] for each in json.loads(text)["components"] if each["scope"] == "required"
+    shipped = {each.get("purl", each["name"]) for each in json.loads(text)["components"]}
+    assert shipped == {"debian", "pkg:pypi/a@1%2Blocal", "pkg:cargo/itoa@1.0.0"}
+
+
+def test_a_git_source_is_named(tmp_path):
+    wheel, record = make_wheel(tmp_path, "a", "1"), read_record(RUST)
+    source = replace(record.source, url=f"git+https://git.example/a@{'0' * 40}")
+    record = replace(record, source=source, wheel=replace(record.wheel, filename=wheel.name))
+    parts = {
+        e["name"]: e for e in json.loads(bill_of_wheel(record, wheel, Settings()))["components"]
     }
-    assert shipped == {"pkg:pypi/a@1%2Blocal", "pkg:cargo/itoa@1.0.0"}
+    assert parts["a"]["externalReferences"] == [{"type": "vcs", "url": source.url}]
 
 
 @pytest.mark.parametrize(

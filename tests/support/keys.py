@@ -5,6 +5,8 @@ from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
 
 KINDS = {
     "p256": lambda: ec.generate_private_key(ec.SECP256R1()),
+    "p384": lambda: ec.generate_private_key(ec.SECP384R1()),
+    "p521": lambda: ec.generate_private_key(ec.SECP521R1()),
     "ed25519": ed25519.Ed25519PrivateKey.generate,
     "rsa": lambda: rsa.generate_private_key(65537, 2048),
     "secp256k1": lambda: ec.generate_private_key(ec.SECP256K1()),

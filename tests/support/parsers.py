@@ -20,7 +20,7 @@ from builder.index.fetcher import Page
 from builder.index.metadata import BadMetadata, metadata_of_sdist, metadata_of_wheel
 from builder.index.pages import parse_page
 from builder.piplog.reader import read_log
-from builder.provenance.envelope import claims
+from builder.provenance.envelope import read_claim
 from builder.provenance.statement import of_wheelhouse
 from builder.recipes.diagnosis import findings
 from builder.records.archive import open_location
@@ -223,7 +223,7 @@ def archive_seeds():
 
 def read_outputs(data, folder):
     """Read bytes as each of the files that `builder verify` takes."""
-    claims(saved(folder / "a.intoto.jsonl", data), HASH)
+    read_claim(saved(folder / "a.intoto.jsonl", data))
     with suppress(BuilderError):
         saved(folder / "pylock.toml", f"{HEADER}\n".encode() + data)
         WheelFolder(folder).read()

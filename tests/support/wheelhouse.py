@@ -13,6 +13,7 @@ from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.configure import BUILD, VENDOR, VENV
+from builder.targets.debian.apt import ESSENTIAL
 from builder.targets.definition import load_target
 
 
@@ -36,3 +37,33 @@ def install_and_run(cache_dir, wheelhouse, apt, pip_arguments, code):
         script = f'cd {BUILD} && {install} {pip_arguments} && {PYTHON} -c "$0"'
         spec = guest_view(root.path, root.platform, folder, mounts=mounts)
         return run_tool(ctx.preparer.engine, spec, ["sh", "-c", script, code])
+
+
+def on_the_board(cache_dir, steps):
+    """The status and output of each step's commands, with its folder as `wheelhouse`.
+
+    The root has the packages of the `apt install` lines already, so those are not run.
+    """
+    lines = [line for _, commands in steps for line in commands]
+    apt = {
+        name
+        for line in lines
+        if "apt install" in line
+        for name in line.split("install ")[1].split()
+    }
+    script = []
+    for number, (_, commands) in enumerate(steps):
+        script.append(f"ln -sfn {number} wheelhouse")
+        script += (line for line in commands if "apt install" not in line)
+    with (
+        open_context(Settings(cache_dir=cache_dir), load_target(DEFAULT_TARGET)) as ctx,
+        ctx.cache.scratch("board") as folder,
+    ):
+        root = ctx.preparer.runtime_root([ESSENTIAL, *sorted(apt)])
+        for number, (wheelhouse, _) in enumerate(steps):
+            shutil.copytree(wheelhouse, folder / "home" / str(number))
+        mounts = [Mount(folder / "home", BUILD, writable=True)]
+        spec = guest_view(root.path, root.platform, folder, mounts=mounts)
+        return run_tool(
+            ctx.preparer.engine, spec, ["sh", "-c", " && ".join([f"cd {BUILD}", *script])]
+        )

@@ -40,12 +40,17 @@ def test_a_lock_gives_exactly_its_packages_and_says_what_is_unmet(cli, shelf, in
         packages = locked(app, elsewhere.add(app)), locked(bound), unchosen
         write_lock(cli, *packages, **{"dependency-groups": ["dev"]})
         ran = cli.run("-r", "pylock.toml", "--deps")
-    assert (ran.status, wheels(ran.folder)) == (0, ["app-1", "bound-2"])
-    assert "(unmet): wheelhouse: app 1: It requires omitted; the wheelhouse lacks it." in ran.stderr
-    assert "It requires bound<2; the wheelhouse holds bound 2." in ran.stderr
+    assert (ran.status, causes(ran), wheels(ran.folder)) == (1, {"app": "bad-wheel"}, ["bound-2"])
+    assert "app: It requires omitted; the wheelhouse lacks it." in ran.stderr
     assert '("dev" in dependency_groups)' in ran.stderr
     assert "/simple/omitted/" not in index.paths
-    assert cli.run("-r", "pylock.toml", "--deps", "--strict").status == 1
+
+    ran = cli.run("-r", "pylock.toml", "omitted", "--deps")
+    assert (ran.status, wheels(ran.folder)) == (0, ["app-1", "bound-2", "omitted-1"])
+    assert "It requires bound<2; the wheelhouse holds bound 2." in ran.stderr
+    assert cli.run("-r", "pylock.toml", "omitted", "--deps", "--strict").status == 1
+    clash = cli.run("-r", "pylock.toml", "omitted", "bound==3", "--deps")
+    assert "pylock.toml locks bound at 2, and the command line asks for bound==3." in clash.stderr
 
 
 @pytest.mark.parametrize("deps", ["--deps", "--no-deps"])
@@ -97,7 +102,7 @@ def test_the_lock_and_pins_never_outlive_their_wheels(cli, shelf):
     assert cli.run("./mine", "--deps").status == 0
     assert current() == ["pins.txt", "pylock.toml"]
     assert cli.run("./mine", "absent", "--deps").status == 1
-    assert current() == ["pins.txt.old", "pylock.toml.old"]
+    assert current() == ["pins.txt", "pylock.toml"]
 
 
 def test_a_needless_wheel_stays_if_an_earlier_run_left_it(cli, shelf):

@@ -1,5 +1,6 @@
 """Before the board: a dry run, the test command, a shell, and the board's Debian packages."""
 
+import hashlib
 import json
 import re
 import tomllib
@@ -76,7 +77,11 @@ def test_debs_has_what_a_minimal_system_lacks(cli, shelf):
     shelf.wheel("app", "1")
     cli.write_config("recipes/app.toml", 'runtime-apt = ["libyaml-0-2"]')
     (debs := cli.folder / "wheelhouse/debs").mkdir(parents=True)
-    (debs / "Packages").write_text("Filename: ./earlier.deb\n")
+    empty = hashlib.sha256().hexdigest()
+    (debs / "Packages").write_text(
+        "Package: python3-venv\nVersion: 1\nArchitecture: armhf\n"
+        f"Filename: ./earlier.deb\nSize: 0\nSHA256: {empty}\n"
+    )
     for name in ("earlier.deb", "mine.deb"):
         (debs / name).touch()
 

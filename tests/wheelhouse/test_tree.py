@@ -50,9 +50,8 @@ def test_pip_installs_the_tree_in_the_target_and_the_lock_gives_it_again(cli, sh
 
     moved = ran.folder.rename(cli.folder / "moved")
     again = cli.run("-r", "moved/pylock.toml", "--deps", "--no-index")
-    assert (again.status, again.records) == (0, [])
-    assert (again.folder / "pins.txt").read_text() == (moved / "pins.txt").read_text()
-    # The library is known this time from a wheel that counts as published.
+    assert (again.status, again.records) == (0, ran.records)
+    assert (again.folder / "pylock.toml").read_text() == (moved / "pylock.toml").read_text()
     assert "sudo apt install zlib1g\n" in again.stderr
 
 
@@ -144,18 +143,18 @@ def test_no_binary_and_prefer_binary(cli, shelf):
     shelf.sdist("lib", "2")
     assert cli.run("lib", "--deps", "--prefer-binary").records == []
     shelf.wheel("lib", "2")
-    ran = cli.run("lib", "other", "--deps", "--no-binary", ":all:", "--only-binary", "other")
+    ran = cli.run("lib", "other", "--deps", "--no-binary", ":all:", "--only-binary", "other", "-U")
     assert (ran.status, causes(ran)) == (0, {"lib": None})
-    assert "also holds lib-1-py3-none-any.whl" in ran.stderr
+    assert wheels(ran.folder) == ["lib-2", "other-1"]
 
 
-def test_wheels_that_only_an_earlier_lock_listed_are_named(cli, shelf):
+def test_wheels_that_only_an_earlier_lock_listed_go(cli, shelf):
     shelf.wheel("first", "1", requires=["built"])
     shelf.sdist("built", "1")
     shelf.wheel("second", "1")
-    assert "builder verify" not in cli.run("first", "--deps").stderr
-    assert "a record lists first-1-py3-none-any.whl. " in cli.run("second", "--deps").stderr
-    (cli.folder / "wheelhouse/first-1-py3-none-any.whl").unlink()
+    assert cli.run("first", "--deps").status == 0
+    files = sorted(path.name for path in cli.run("second", "--deps").folder.iterdir())
+    assert files == ["pins.txt", "pylock.toml", "second-1-py3-none-any.whl"]
     assert cli("verify", "--no-rebuild", "wheelhouse").status == 0
 
 
@@ -186,24 +185,20 @@ def test_a_folder_and_an_archive_without_a_version_bring_their_trees(cli, shelf,
     assert (cli.folder / "pylock.wheelhouse.toml").exists()
 
 
-def test_what_does_not_import_is_a_warning(cli, shelf, tmp_path):
+def test_what_may_be_right_is_a_warning_and_numpy_is_mended(cli, shelf, tmp_path):
     shelf.wheel("board", "1", "raise RuntimeError('Only on a Raspberry Pi!')")
-    shelf.wheel("crash", "1", "import os; os.abort()")
-    shelf.wheel("flood", "1", "while True: print('x' * 1000)")
     shelf.wheel("fine", "1", f"import os, numpy; assert not os.path.exists({str(tmp_path)!r})")
     for version in ("1.26", "2.2"):
         shelf.wheel("numpy", version, f"VERSION = {version!r}")
     check = "import numpy\\nif numpy.VERSION != %r: raise ValueError('numpy.dtype size changed')"
     build = f'import numpy; files["maths.py"] = "{check}" % numpy.VERSION'
-    shelf.sdist("maths", "1", build_requires=["numpy<2"], requires=["numpy"], build=build)
-    arguments = ("run", "board", "crash", "flood", "fine", "maths", "--deps", "--max-output", "1M")
-    ran = cli(*arguments)
-    assert ran.status == 0 and (ran.folder / "pylock.toml").exists()
-    assert "import board fails: RuntimeError: Only on a Raspberry Pi." in ran.stderr
-    assert "import crash fails: it ended the interpreter" in ran.stderr
-    assert "import flood fails: it printed more than" in ran.stderr
-    assert "compiled for NumPy 1.26, and the wheelhouse holds 2.2" in ran.stderr
-    assert "fine     1        published\n" in ran.stdout
+    shelf.sdist("maths", "1", build_requires=["numpy"], requires=["numpy<2"], build=build)
+    ran = cli.run("board", "fine", "maths", "--deps")
+    assert ran.status == 0 and (ran.folder / "pylock.toml").exists(), ran.stderr
+    assert "RuntimeError: Only on a Raspberry Pi" in ran.stderr
+    assert "compiled for NumPy 2.2, and the wheelhouse holds 1.26" in ran.stderr
+    assert [pin["version"] for pin in ran.record["build_requirements"]] == ["1.26"]
+    assert "fine     1        published\n" in ran.stderr
     assert cli("run", "board", "--deps", "--strict").status == 1
 
 
@@ -221,4 +216,4 @@ def test_newer_code_is_taken_only_if_it_imports_on_the_targets_cpu(cli, shelf):
 def test_limits_hold_while_the_wheels_are_installed(cli, shelf):
     shelf.wheel("vast", "1", "x = [" + "(1, [2]), " * 10**6 + "]")
     ran = cli.run("vast", "--deps", "--memory", "200M")
-    assert "not test-imported. The build needed more than 200.0 MB" in ran.stderr
+    assert (ran.status, "needed more than 200.0 MB" in ran.stderr) == (1, True)
