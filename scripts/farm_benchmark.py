@@ -22,7 +22,7 @@ import msgspec
 import sqlalchemy as sa
 
 from builder.errors import Cause
-from builder.farm.db import applications
+from builder.farm.db import trees
 from builder.farm.db.releases import add_targets
 from builder.farm.db.schema import (
     Rebuild,
@@ -35,6 +35,8 @@ from builder.farm.db.schema import (
     releases,
     targets,
 )
+from builder.farm.intake import applications
+from builder.farm.jobstore import Transaction
 from builder.farm.web import simple
 from tests.support.farm import TARGET, Farm
 from tests.support.servers import S3, Postgres, wait_for
@@ -124,11 +126,12 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             pip_dependencies=json(needs),
             verdict=sa.case((releases.c.id % 20 == 0, "reproduced"), else_="unchecked"),
             published=builds.c.finished,
+            warned=False,
         )
         for n in range(APPLICATIONS):
             wanted, target = applications.Requirements(roots=[]), (TARGET, IDLE)[n % 2]
             application = applications.Application(f"app-{n}", [], target, wanted, 0, {})
-            key = applications.save(connection, application).id
+            key = applications.save(Transaction(connection, farm.jobstore.queue), application).id
             members = releases.c.id.between(n * MEMBERS + 1, (n + 1) * MEMBERS)
             copy(
                 application_releases,
@@ -152,7 +155,7 @@ def time_pages(farm: Farm, sizes: dict[str, int]) -> None:
     farm.publish("logged", "1", log=log, requires=["project-1"])
     farm.publish("logged", "2", log=log, cause=Cause.BUILD_ERROR)
     ((last,),) = farm.rows(sa.select(sa.func.max(builds.c.id)))
-    keys = [row.id for row in farm.rows(applications.listing_query())]
+    keys = [row.id for row in farm.rows(trees.named_query())]
     depths = [f"{int(time.time() - 20 * n) * 10**6}-1" for n in range(0, sum(sizes.values()), 999)]
 
     def any_of(choices: Sequence[object], pattern: str) -> Callable[[], str]:

@@ -32,6 +32,7 @@ class FarmConfig(
     s3_region: str | None = None
     s3_access_key_id: str | None = None
     s3_secret_access_key: str | None = None
+    s3_session_token: str | None = None
 
     schedule: str = "*/10 * * * *"
     follow_index: bool = False

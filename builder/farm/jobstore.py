@@ -11,10 +11,10 @@ from builder.farm.config import FarmConfig
 from builder.farm.db.catalogue import note_verdict, published_build
 from builder.farm.db.database import Database, Row, now
 from builder.farm.db.failures import failure_columns
-from builder.farm.db.schema import Kind, Rebuild, State, jobs, releases
+from builder.farm.db.schema import Kind, Rebuild, Skip, State, jobs, releases
 from builder.farm.queue import Queue, QueueEntry, QueueName
 
-JOBS = sa.select(jobs, releases.c.project, releases.c.version, releases.c.sdist).join(releases)
+JOBS = sa.select(jobs, *releases.c["project", "version", "sdist", "removed"]).join(releases)
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class NewJob:
     kind: Kind = Kind.BUILD
     state: State = State.QUEUED
     reason: str = ""
+    skip: Skip | None = None
     held: bool = False
 
 
@@ -102,7 +103,7 @@ class Transaction:
             self.stale.append(QueueEntry(job.id, job.turn))
         update = jobs.update().where(jobs.c.id == job.id)
         self.connection.execute(
-            update, {"slot": None, "cause": None, "failure_group": None, **changes}
+            update, {"slot": None, "cause": None, "failure_group": None, "skip": None, **changes}
         )
 
 

@@ -7,6 +7,7 @@ The names of queues and workflows, and their arguments, are stored: later releas
 """
 
 import logging
+import os
 from collections.abc import Callable, Collection, Iterable
 from datetime import datetime
 from typing import Any, NamedTuple
@@ -24,6 +25,7 @@ _APPLICATION = "builder-farm"
 # Not builder's version: DBOS would leave the jobs of one version to workers of that version.
 _VERSION = "1"
 _JOB = "job"
+_TREE = "tree"
 _WATCH = "watch"
 _NEVER = 10.0**9
 _BATCH = 500
@@ -42,14 +44,14 @@ class QueueEntry(NamedTuple):
 
 
 class QueueName(NamedTuple):
-    """Name the queue for one kind of job on one target."""
+    """Name the queue for one kind of job on one target or, with no kind, for its trees."""
 
-    kind: Kind
+    kind: Kind | None
     target: str
 
     @property
     def name(self) -> str:
-        return f"{self.kind}:{self.target}"
+        return f"{self.kind or _TREE}:{self.target}"
 
 
 class Queue:
@@ -88,17 +90,18 @@ class Queue:
         resumed: bool = False,
     ) -> None:
         """Add an entry in the caller's transaction. A resumed one goes before its equals."""
-        options = EnqueueOptions(
-            workflow_name=_JOB,
-            workflow_id=entry.workflow_id,
-            queue_name=queue.name,
-            app_version=_VERSION,
-            # For DBOS, 1 is the most urgent.
-            priority=2 * (MAX_PRIORITY - priority) + (1 if resumed else 2),
-        )
-        if delay:
-            options["delay_seconds"] = delay
+        # For DBOS, 1 is the most urgent.
+        rank = 2 * (MAX_PRIORITY - priority) + (1 if resumed else 2)
+        options = _options(_JOB, entry.workflow_id, queue, rank, delay)
         self._client.enqueue_in_transaction(connection, options, *entry)
+
+    def put_tree(
+        self, connection: sa.Connection, key: str, target: str, *, is_named: bool, delay: float
+    ) -> None:
+        """Have an application resolved. Those that an operator named go first."""
+        workflow_id = f"{_TREE}-{key}-{os.urandom(6).hex()}"
+        options = _options(_TREE, workflow_id, QueueName(None, target), 1 if is_named else 2, delay)
+        self._client.enqueue_in_transaction(connection, options, key)
 
     def drop(self, entries: Collection[QueueEntry]) -> None:
         ids = [entry.workflow_id for entry in entries]
@@ -144,9 +147,14 @@ class Queue:
         ended = self._list(_GIVEN_UP, name=_JOB, limit=100)
         return [QueueEntry(*map(int, workflow.workflow_id.split("-")[1:])) for workflow in ended]
 
-    def forget(self, entry: QueueEntry) -> None:
+    def given_up_trees(self) -> dict[str, str]:
+        """Map the id of each such workflow for a tree to that of its application."""
+        ids = [each.workflow_id for each in self._list(_GIVEN_UP, name=_TREE, limit=100)]
+        return {each: each.removeprefix(f"{_TREE}-").rpartition("-")[0] for each in ids}
+
+    def forget(self, workflow_id: str) -> None:
         with self._database.explained():
-            self._client.delete_workflow(entry.workflow_id)
+            self._client.delete_workflow(workflow_id)
 
     def forget_finished(self, before: datetime) -> None:
         """Delete old workflows, which DBOS would keep for ever. The catalogue has their results."""
@@ -172,6 +180,7 @@ class Executor:
         queues: Iterable[QueueName],
         *,
         on_entry: Callable[[QueueEntry], None],
+        on_tree: Callable[[str], None],
         on_schedule: Callable[[str, datetime], None],
     ) -> None:
         DBOS(
@@ -194,6 +203,10 @@ class Executor:
         def job(job_id: int, number: int) -> None:
             DBOS.run_step({"name": _JOB}, on_entry, QueueEntry(job_id, number))
 
+        @DBOS.workflow(name=_TREE, max_recovery_attempts=MAX_RECOVERIES)
+        def tree(key: str) -> None:
+            DBOS.run_step({"name": _TREE}, on_tree, key)
+
         @DBOS.workflow(name=_WATCH, max_recovery_attempts=MAX_RECOVERIES)
         def watch(due: datetime, schedule: str) -> None:
             DBOS.run_step({"name": _WATCH}, on_schedule, schedule, due)
@@ -204,7 +217,7 @@ class Executor:
             DBOS.launch()
 
     def ask(self, queue: QueueName) -> None:
-        """Have the queue's first entry, if there is one, passed to `on_entry` soon."""
+        """Have the queue's first entry, if there is one, passed to `on_entry` or `on_tree` soon."""
         DBOS.wake_queue(queue.name)
 
     def recover(self, executors: Collection[str]) -> None:
@@ -213,6 +226,21 @@ class Executor:
 
     def stop(self) -> None:
         DBOS.destroy()
+
+
+def _options(
+    workflow: str, workflow_id: str, queue: QueueName, priority: int, delay: float
+) -> EnqueueOptions:
+    options = EnqueueOptions(
+        workflow_name=workflow,
+        workflow_id=workflow_id,
+        queue_name=queue.name,
+        app_version=_VERSION,
+        priority=priority,
+    )
+    if delay:
+        options["delay_seconds"] = delay
+    return options
 
 
 def _is_news(record: logging.LogRecord) -> bool:

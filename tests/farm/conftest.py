@@ -1,11 +1,14 @@
 import os
+import shutil
 
 import pytest
+from playwright.sync_api import sync_playwright
 
 from tests.support.farm import Farm
 from tests.support.servers import S3, Postgres
 
 QUICK = {"worker_timeout": 3, "retry_delay": 0.2, "verify_share": 0}
+QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
 
 
 def _server(kind, hint):
@@ -24,6 +27,14 @@ def postgres():
 def s3():
     with _server(S3, "SeaweedFS is not installed: put micromamba or weed on PATH.") as server:
         yield server
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("Chromium is not on PATH.")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture

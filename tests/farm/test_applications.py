@@ -4,14 +4,17 @@ import html
 import re
 import shlex
 from pathlib import Path
+from unittest import mock
 
 import httpx
 import pytest
+import sqlalchemy as sa
 
-from builder.farm.db import applications
+from builder.farm.db.schema import releases
+from builder.farm.intake import applications, deps
 from builder.util.files import sha256_of
 from tests.support.dists import make_sdist, make_wheel
-from tests.support.farm import TARGET, install
+from tests.support.farm import TARGET, Proxy, install
 from tests.support.index import LoopbackIndex, Reply
 from tests.support.locked import Hosts, make_repository, publish_releases
 from tests.support.projects import extension_sdist
@@ -77,16 +80,125 @@ def test_a_board_installs_an_application_with_no_compiler(farm, index, sdist, wh
     assert [each["ready"] for each in farm.status()["applications"]] == [True]
 
     url = farm.serve()
-    first, second = pip_lines(f"{url}/project/app/")
-    assert first.endswith("/simple/ hollow==1")
+    ours, theirs = pip_lines(f"{url}/project/app/")
+    assert ours.endswith("/simple/middle/ hollow==1 leaf==1 middle==1")
+    assert theirs == f"--no-deps --only-binary :all: --index-url {index.url.rstrip('/')}/ app==1"
     (link,) = re.findall(r'href="(/application/\w+)"', httpx.get(f"{url}/queue").text)
-    assert pip_lines(url + link) == [first, f"{second} hollow==1 leaf==1 middle==1"]
-    assert "python3-venv libmiddle1\n" in httpx.get(url + link).text
-    for number, line in enumerate((first, second)):
-        done = install("pip", index.url, tmp_path / f"{number}", *AS_THE_BOARD, *shlex.split(line))
+    assert pip_lines(url + link) == [ours, theirs]
+    page = httpx.get(url + link).text
+    assert "python3-venv libmiddle1\n" in page
+    assert f"<code>{index.url}" in page
+    assert 'href="/project/leaf/?version=%3D%3D1"' in page
+    assert link in httpx.get(f"{url}/search?q=App").text
+
+    # A stranger has the same name and version, on an index that the board's pip also uses.
+    index.add(
+        make_wheel(tmp_path, "middle", "1", {"stranger.py": ""}, tag="cp311-none-linux_armv7l")
+    )
+    for line in (ours, theirs):
+        done = install("pip", index.url, tmp_path / "site", *AS_THE_BOARD, *shlex.split(line))
         assert done.returncode == 0, done.stderr
-    assert (tmp_path / "0" / "hollow.py").exists()
-    assert (tmp_path / "1" / "_leaf.cpython-311-arm-linux-gnueabihf.so").exists()
+    modules = {path.name.partition(".")[0] for path in (tmp_path / "site").glob("*.[ps][yo]")}
+    assert modules == {"app", "hollow", "leaf", "_leaf", "middle"}
+
+
+def test_what_only_a_64_bit_kernel_needs_is_built_too(farm, sdist, wheel):
+    """A Pi 4 with a 32-bit system says aarch64, and its pip then asks for these."""
+    wheel("app", requires=[f'{name}; platform_machine == "aarch64"' for name in ("wide", "absent")])
+    sdist("wide")
+    farm.run("add", "--deps", "app")
+    (application,) = farm.status()["applications"]
+    assert (application["ready"], queued(farm)) == (False, ["wide==1"])
+    farm.worker("--drain").finish()
+    page = f"{farm.serve()}/application/{application['id']}"
+    assert pip_lines(page)[0].endswith(" wide==1")
+    assert "It requires absent where the kernel says aarch64" in httpx.get(page).text
+
+
+def test_an_application_stays_ready_until_a_check_says_otherwise(farm, index, sdist, wheel):
+    def application():
+        (found,) = farm.status()["applications"]
+        return found["ready"], [need["state"] for need in found["needs"]]
+
+    wheel("app", requires=["lib"])
+    sdist("lib")
+    farm.run("watch", "--deps", "app")
+    farm.worker("--drain").finish()
+    with farm.jobstore.transaction() as transaction:
+        applications.note_tick(transaction, "")
+    assert application() == (True, [])
+    index.always("*", Reply(503))
+    farm.run("watch", "--now", "--retries", 0)
+    assert application() == (True, [])
+    index.mend()
+
+    url = farm.serve()
+    page = f"{url}/application/{farm.status()['applications'][0]['id']}"
+    sdist("lib", yanked="It eats files.")
+    farm.run("watch", "lib")
+    assert (application(), pip_lines(page)) == ((False, []), [])
+    assert "It eats files." in httpx.get(page).text
+    index.remove("lib-1.tar.gz")
+    farm.run("watch", "lib")
+    assert application() == (False, ["removed"])
+    for path in ("/", "/jobs", "/build/1/", "/project/lib/", "/jobs?span=day"):
+        assert "badge built" not in httpx.get(url + path).text, path
+
+
+def test_a_worker_finishes_an_interrupted_command(farm, sdist, wheel, tmp_path, monkeypatch):
+    wheel("old")
+    sdist("new")
+    (wanted := tmp_path / "wanted.txt").write_text("old")
+    farm.run("add", "--deps", "-r", wanted)
+    wanted.write_text("new")
+    monkeypatch.setattr(deps, "resolve", mock.Mock(side_effect=KeyboardInterrupt))
+    farm.run("add", "--deps", "-r", wanted, status=130)
+    assert not farm.status()["applications"][0]["ready"]
+    farm.worker("--drain").finish()
+    (application,) = farm.status()["applications"]
+    page = f"{farm.serve()}/application/{application['id']}"
+    assert [line.split()[-1] for line in pip_lines(page)] == ["new==1"]
+
+    monkeypatch.undo()
+    wanted.write_text("new==2")
+    farm.run("add", "--deps", "-r", wanted, status=1)
+    assert pip_lines(page) == []
+    assert "It cannot be installed" in httpx.get(page).text
+
+
+@pytest.mark.parametrize("is_built", [True, False])
+def test_another_sdist_of_one_name_and_version_is_refused(farm, index, tmp_path, is_built):
+    index.add(first := make_sdist(tmp_path, "twin", "1"))
+    farm.run("add", "twin")
+    if is_built:
+        farm.finish("twin")
+    with LoopbackIndex() as other:
+        other.add(
+            second := make_sdist(tmp_path / "other", "twin", "1", {"more.py": ""}), yanked="!"
+        )
+        wanted = tmp_path / "wanted.txt"
+        wanted.write_text(f"-i {other.url}\ntwin==1 --hash=sha256:{sha256_of(second)}")
+        for flags in ([], ["--deps"]):
+            assert "from another sdist" in farm.run("add", *flags, "-r", wanted, status=1)
+    assert not any(each["ready"] for each in farm.status()["applications"])
+    assert farm.rows(sa.select(releases.c.sdist, releases.c.yanked)) == [(sha256_of(first), None)]
+    assert "already" in farm.run("add", "twin")
+
+
+def test_a_token_in_an_index_is_used_and_never_shown(farm, index, sdist, wheel):
+    wheel("app", requires=["lib"])
+    sdist("lib")
+    with Proxy("/hunter2token") as proxy:
+        proxy.upstream = index.origin
+        farm.run("add", "--deps", "app", "-i", f"{proxy.url}/simple")
+        farm.run("add", "--deps", "app", "absent", "-i", f"{proxy.url}/simple", status=1)
+        farm.worker("--drain", real=False).finish()
+    url, found = farm.serve(), farm.status()["applications"]
+    assert [each["ready"] for each in found] == [True, False]
+    paths = ["/queue", "/project/app/", *(f"/application/{each['id']}" for each in found)]
+    pages = [httpx.get(url + path).text for path in paths]
+    assert "/****/simple/" in pages[1]
+    assert "hunter2" not in str([found, pages])
 
 
 def test_a_watched_application_follows_new_releases_and_yanks(
@@ -168,8 +280,8 @@ def test_a_lock_gives_exactly_its_packages(farm, index, sdist, wheel, tmp_path):
     farm.worker("--drain").finish()
     assert farm.states() == {"app==1": "skipped", "lib==1": "built"}
     (application,) = farm.status()["applications"]
-    (line,) = pip_lines(f"{farm.serve()}/application/{application['id']}")
-    assert line.endswith("/simple/ --no-deps app==1 lib==1")
+    lines = pip_lines(f"{farm.serve()}/application/{application['id']}")
+    assert [line.split()[-1] for line in lines] == ["lib==1", "app==1"]
 
 
 @pytest.mark.parametrize("lock", ["uv/uv.lock", "poetry-2/poetry.lock"])
@@ -210,7 +322,5 @@ def test_workers_resolve_what_an_outage_kept_from_the_operator(farm, index, sdis
     sdist("lib")
     index.script("/simple/lib/", Reply(503))
     farm.run("add", "--deps", "lib", "--retries", 0, status=3)
-    assert applications.claim(farm.jobstore.database, ["trixie-aarch64"], "other/0") is None
-    wait_for(lambda: applications.claim(farm.jobstore.database, [TARGET], "dead/0"))
     farm.worker("--drain").finish()
     assert farm.states() == {"lib==1": "built"}

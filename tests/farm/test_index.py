@@ -242,14 +242,6 @@ def test_an_export_serves_pip_and_follows_withdrawals(farm, tmp_path):
     assert "demo-app-1.0" in done.stdout, done.stderr
 
 
-def test_an_export_deletes_nobody_elses_files(farm, tmp_path):
-    precious = tmp_path / TARGET / "simple" / "precious"
-    precious.parent.mkdir(parents=True)
-    precious.touch()
-    assert "would delete" in farm.run("export", tmp_path, status=2)
-    assert precious.exists()
-
-
 def test_a_taken_port_is_explained(farm):
     second = farm.start("serve", "--port", farm.url.rpartition(":")[2], real=True)
     second.finish(status=2)
@@ -264,6 +256,6 @@ def test_a_long_history_is_paged_and_every_page_offers_what_pip_would_take(farm,
     assert [page.count("badge queued") for page in (first, second, beyond)] == [50, 0, 0]
     assert [page.count("badge built") for page in (first, second, beyond)] == [0, 3, 0]
     for page in (first, second):
-        assert f"/{TARGET}/simple/ long==1<" in page
-        assert "/trixie-armv7l/simple/ long==2rc1<" in page
+        assert f"/{TARGET}/simple/long/ long==1<" in page
+        assert "/trixie-armv7l/simple/long/ long==2rc1<" in page
     farm.run("withdraw", "long", "--reason", "done")

@@ -3,13 +3,14 @@
 import re
 import threading
 
+import msgspec
 import pytest
 import sqlalchemy as sa
 
 from builder.errors import Cause
 from builder.farm.db.schema import builds, files, jobs
 from builder.farm.intake import options
-from builder.records.model import Failure
+from builder.records.model import BuildWarning, Failure, Verdict
 from builder.settings import Settings
 from tests.support.dists import make_sdist, make_wheel
 from tests.support.index import Reply
@@ -108,6 +109,10 @@ def test_only_a_pin_can_be_queued_while_the_index_is_down(farm, index):
         (["watch", "demo", "--schedule", "hourly"], "not a cron schedule"),
         (["watch", "demo", "--since", "last week"], "not a date"),
         (["watch", "demo", "-i", "index.example"], "neither a URL"),
+        (["add", "--deps", "--if-needed", "demo"], "no effect"),
+        (["watch", "--latest", "3"], "no effect"),
+        (["unwatch", "demo", "--target", "trixie-aarch64"], "no effect"),
+        (["add", "demo", "--env", "FEED=https://me:hunter2@feed.example"], "BUILDER_ENV"),
         (["retry"], "--all"),
         (["retry", "--failure-group", "first"], "not the ID of a group"),
         (["retry", "--cause", "slow"], "timeout"),
@@ -264,3 +269,33 @@ def test_a_verdict_stays_with_the_bytes_and_a_difference_stands(farm):
     assert verify("") == ["differs", "reproduced", "differs"]
     farm.run("withdraw", "demo", "--reason", "unsteady")
     assert farm.status()["verifications"] == {"pending": 0, "reproduced": 0, "differs": 0}
+
+
+def test_a_build_gets_the_values_that_were_given_and_no_page_shows_them(farm, releases):
+    values = ("REPO=ssh://git@git.example/x", "FEED_TOKEN=hunter2")
+    farm.run("add", "demo-app", "--env", values[0], "--env", values[1])
+    ((stored,),) = farm.rows(sa.select(jobs.c.options))
+    assert options.apply(Settings(env=("REPO=ssh://git.example/x",)), stored).env == values
+    assert "hunter2" not in farm.run("jobs", "--json") + farm.run("status", "--json")
+
+
+def test_a_broken_wheel_is_refused_and_an_unchecked_one_is_tried_again(farm):
+    broken = BuildWarning("load", "_demo does not load.", Verdict.BROKEN)
+    farm.publish("broken", "1", warnings=(broken,))
+    farm.publish("accepted", "1", warnings=(msgspec.structs.replace(broken, accepted=True),))
+    unchecked = BuildWarning("unchecked", "503.", Verdict.UNCHECKED, cause=Cause.INDEX_UNAVAILABLE)
+    farm.publish("later", "1", warnings=(unchecked,))
+    assert farm.states() == {"accepted==1": "built", "broken==1": "failed", "later==1": "queued"}
+    assert farm.status()["failures"] == {"bad-wheel": 1}
+    farm.finish("later")
+    assert filenames(farm) == ["accepted-1-py3-none-any.whl", "later-1-py3-none-any.whl"]
+    assert farm.status()["warned"] == 1
+    job, warning = farm.run("jobs", "--warned").splitlines()
+    assert ("accepted 1" in job, warning.strip()) == (True, "warning (load): _demo does not load.")
+
+
+def test_a_build_that_finds_a_warning_fatal_withdraws_the_earlier_wheel(farm):
+    warning = BuildWarning("dropped-extension", "_demo was left out.")
+    farm.publish("demo", "1", warnings=(warning,))
+    farm.rebuild("demo", warnings=(msgspec.structs.replace(warning, verdict=Verdict.BROKEN),))
+    assert (farm.status()["files"], farm.states()) == (0, {"demo==1": "failed"})

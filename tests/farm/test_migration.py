@@ -1,4 +1,4 @@
-"""A farm that the first release wrote, opened by this code."""
+"""A farm that an earlier release wrote, opened by this code."""
 
 import io
 import subprocess
@@ -11,14 +11,15 @@ import sqlalchemy as sa
 
 from builder.farm.db import schema
 from builder.farm.db.database import Database
-from builder.farm.store import requires
-from tests.support.farm import ROOT, TARGET, install
+from tests.support.dists import make_sdist, make_wheel
+from tests.support.farm import ROOT, TARGET, install, listed
 
-RELEASE = "974fd59"
+REVISIONS = {"974fd59": "0001", "cc8e6bd": "0003"}
 WRITE_A_FARM = """
 import os, sys
 from pathlib import Path
 from builder.errors import BuildFailure, Cause
+from builder.records.model import BuildWarning
 from tests.support import standin
 from tests.support.farm import Farm
 
@@ -44,15 +45,15 @@ farm.run("verify", "fragile")
 farm.finish("fragile")
 farm.publish("broken", "1", "2", cause=Cause.TIMEOUT)
 farm.publish("delayed", "1", cause=Cause.HOST)
-farm.order("waiting", "1")
+farm.publish("unloadable", "1", warnings=(BuildWarning("load", "_a does not load."),))
+farm.publish("partial", "1", warnings=(BuildWarning("degraded", "It lacks WebP."),))
+(getattr(farm, "order", None) or farm.submit)("waiting", "1")
 farm.run("watch", "watched")
 """
 
 
-@pytest.fixture(scope="module")
-def released(tmp_path_factory):
-    command = ["git", "-C", ROOT, "archive", RELEASE, "builder", "configs", "tests/support"]
-    folder = tmp_path_factory.mktemp("released")
+def check_out(release, folder):
+    command = ["git", "-C", ROOT, "archive", release, "builder", "configs", "tests/support"]
     with tarfile.open(fileobj=io.BytesIO(subprocess.check_output(command))) as archive:
         archive.extractall(folder)
     return folder
@@ -62,23 +63,28 @@ def contents(connection, tables):
     return {t.name: connection.execute(t.select().order_by(*t.primary_key)).all() for t in tables}
 
 
-def test_a_released_farm_opens_whole(any_farm, released, tmp_path):
-    farm = any_farm
+@pytest.mark.parametrize(
+    ("release", "kind"),
+    [("974fd59", "farm"), ("974fd59", "shared_farm"), ("cc8e6bd", "shared_farm")],
+)
+def test_a_released_farm_opens_whole(request, release, kind, tmp_path):
+    farm, released = request.getfixturevalue(kind), check_out(release, tmp_path / "released")
     command = [sys.executable, "-c", WRITE_A_FARM, tmp_path / "writer"]
     subprocess.run(command, cwd=released, env=farm.environment, check=True)
     unmigrated, old = Database(farm.config), sa.MetaData()
     with unmigrated.read() as connection:
-        assert connection.scalar(sa.text("SELECT version_num FROM alembic_version")) == "0001"
+        revision = connection.scalar(sa.text("SELECT version_num FROM alembic_version"))
+        assert revision == REVISIONS[release]
         old.reflect(connection, only=lambda name, _: name in schema.metadata.tables)
         before = contents(connection, old.sorted_tables)
     unmigrated.close()
 
-    status = farm.status()
     with farm.jobstore.database.read() as connection:
         assert contents(connection, old.sorted_tables) == before
+    status = farm.status()
     assert status["verifications"] == {"pending": 0, "reproduced": 1, "differs": 1}
     assert (status["files"], status["failed_rebuilds"], status["failures"]) == (
-        4,
+        5,
         1,
         {"timeout": 2},
     )
@@ -92,11 +98,31 @@ def test_a_released_farm_opens_whole(any_farm, released, tmp_path):
     assert ">2 jobs<" in httpx.get(f"{url}/jobs?state=failed").text
     (file,) = httpx.get(f"{url}/project/app/json").json()["releases"]["1"]["files"].values()
     assert file["pip_dependencies"] == ["steady"]
-    requires.fill_in(farm.jobstore.database, farm.store)
-    filled = farm.rows(sa.select(schema.files.c.requires_dist).order_by(schema.files.c.build_id))
-    assert filled == [(["Steady>=1"],), *[([],)] * 4]
+    assert "It lacks WebP." in httpx.get(f"{url}/project/partial/").text
+    assert listed(url, "unloadable") == []
 
     farm.run("restore", "gone")
     farm.run("retry", "--cause", "timeout")
     farm.worker("--drain").finish()
     assert set(farm.states().values()) == {"built"}
+    # Its new build has the same bytes, and found them sound.
+    assert [file["filename"] for file in listed(url, "unloadable")] == [
+        "unloadable-1-py3-none-any.whl"
+    ]
+
+
+def test_an_application_that_the_last_release_called_ready_is_completed(
+    farm, index, warm_cache, tmp_path
+):
+    wide = 'wide; platform_machine == "aarch64"'
+    index.add(make_wheel(tmp_path, "app", "1", {"app.py": "A = 1"}, [wide]))
+    index.add(make_sdist(tmp_path, "wide", "1"))
+    farm.environment["BUILDER_CACHE_DIR"] = str(warm_cache)
+    command = [sys.executable, "-m", "builder", "farm", "add", "--deps", "app"]
+    released = check_out("cc8e6bd", tmp_path / "released")
+    subprocess.run(command, cwd=released, env=farm.environment, check=True)
+    assert farm.states() == {"app==1": "skipped"}
+    assert [each["needs"] for each in farm.status()["applications"]] == [[]]
+    farm.worker("--drain").finish()
+    assert farm.states() == {"app==1": "skipped", "wide==1": "built"}
+    assert [each["ready"] for each in farm.status()["applications"]] == [True]

@@ -19,7 +19,7 @@ from alembic.script import ScriptDirectory
 
 from builder.errors import Cause
 from builder.farm.config import FarmConfig
-from builder.farm.db import database, schema
+from builder.farm.db import database, heartbeats, schema
 from builder.farm.store.files import FileKind
 from builder.farm.web import site
 from builder.farm.worker.shared import FarmWheels
@@ -62,6 +62,7 @@ def test_a_database_from_a_later_builder_is_left_alone(farm):
 )
 def test_bad_settings_are_explained(farm, tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
+    farm.submit("demo", "1")
     said = farm.run("check", "--farm-config", tmp_path / "mine.toml", status=2)
     assert message in said
     assert "hunter2" not in said
@@ -127,6 +128,7 @@ def test_prune_keeps_wheels_and_the_last_word_on_each_job(farm):
 def test_a_store_is_used_only_with_its_own_catalogue(farm, tmp_path):
     farm.publish("demo", "1")
     elsewhere = f"sqlite:///{tmp_path}/empty.sqlite"
+    farm.run("skip", "other==1", "--reason", "to make a farm", BUILDER_FARM_DATABASE=elsewhere)
     assert "another farm" in farm.run("prune", status=2, BUILDER_FARM_DATABASE=elsewhere)
     worker = farm.worker("--drain", BUILDER_FARM_STORE=str(tmp_path / "local"))
     worker.finish(status=2)
@@ -192,7 +194,7 @@ def test_every_route_answers_from_postgresql_and_a_bucket(shared_farm, postgres)
         for path in paths.split():
             assert client.get(path).status_code == 200, path
         page = client.get("/project/demo/").text
-        assert f"http://wheels.example/arm/{TARGET}/simple/ --trusted-host wheels.example" in page
+        assert f"http://wheels.example/arm/{TARGET}/simple/demo/ --trusted-host wheels.ex" in page
         assert 'href="/arm/static/style.css"' in page
 
         postgres.stop()
@@ -210,15 +212,30 @@ def get(farm):
         yield lambda path: client.get(path).raise_for_status().text
 
 
-def test_a_running_job_is_counted_once(farm, get):
+@pytest.mark.parametrize("is_alive", [True, False])
+def test_a_running_job_is_counted_once_and_a_lost_workers_is_queued(farm, get, is_alive):
     farm.publish("demo", "1")
     farm.run("verify", "demo")
     farm.submit("demo", "2")
     with farm.jobstore.database.write() as connection:
         queued = schema.jobs.update().where(schema.jobs.c.state == "queued")
-        connection.execute(queued, {"state": "running"})
-    figures = re.findall(r"<strong>(\d+)</strong> <span>([\w ]+)", get("/queue"))
-    assert figures[:3] == [("0", "builds queued"), ("1", "builds running"), ("1", "to verify")]
+        connection.execute(queued, {"state": "running", "slot": "far/0"})
+    facts = {"id": "far/0", "worker": "far", "version": "1", "targets": [TARGET], "paused": ""}
+    facts |= {"cores": 1, "memory": 1}
+    heartbeats.report(farm.jobstore.database, facts, valid_for=1000 if is_alive else -1)
+
+    page, state = get("/queue"), "running" if is_alive else "queued"
+    figures = re.findall(r"<strong>(\d+)</strong> <span>([\w ]+)", page)
+    assert [each for each in figures if each[0] != "0"] == [
+        ("1", f"builds {state}"),
+        ("1", "to verify"),
+    ]
+    assert ("Working on demo" in page) == is_alive
+    assert farm.states()["demo==2"] == state
+    assert [("demo 2" in get(f"/jobs?state={s}")) for s in ("running", "queued")] == [
+        is_alive,
+        not is_alive,
+    ]
 
 
 def test_a_large_farm_is_counted_in_the_background(farm, monkeypatch):
@@ -248,6 +265,20 @@ def test_projects_watches_groups_and_attempts_have_further_pages(farm, get):
         ("/jobs?state=failed", "<p>Limit 20."),
         ("/build/51/", '"/build/1/"'),
     ):
-        (onward,) = re.findall(r'rel="next" href="([^"]+)"', first := get(path))
+        onward, *_ = re.findall(r'rel="next" href="([^"]+)"', first := get(path))
         assert last not in first, path
         assert last in get(urljoin(path, html.unescape(onward))), path
+
+
+def test_the_farms_folder_is_private(farm):
+    farm.publish("demo", "1")
+    assert farm.config.dir.stat().st_mode & 0o777 == 0o700
+
+
+def test_a_server_stops_cleanly_in_a_stalled_download(farm):
+    farm.publish("large", "1", files={"blob": os.urandom(15 * 2**20)})
+    server = farm.start("serve", "--port", 0, real=True)
+    with httpx.stream("GET", f"{server.url}/{TARGET}/simple/large/large-1-py3-none-any.whl") as got:
+        assert got.status_code == 200
+        server.popen.terminate()
+        server.finish()

@@ -2,12 +2,11 @@
 
 import re
 import shlex
-import shutil
 from io import BytesIO
 
 import httpx
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from builder.errors import Cause
 from builder.farm.web import logs
@@ -18,8 +17,7 @@ from tests.support.farm import TARGET, Farm, Proxy, gauges, install
 
 MARKUP = "<img src=x><script>document.title='run'</script>"
 LONG = "It breaks " + "in many ways, " * 12 + "the last of which is this."
-OTHER = "trixie-aarch64"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+OTHER, ARMV6 = "trixie-aarch64", "bookworm-armv6l"
 
 
 def fail(farm, project, *versions, message, cause=Cause.MISSING_SYSTEM_PACKAGE, **options):
@@ -65,6 +63,7 @@ def fill(farm):
     fail(farm, "scanner", "1", "2", message="The header sane.h is missing.")
     fail(farm, "scanner", "1", message="The header sane.h is missing.", target=OTHER)
     fail(farm, "printer", "1", message=LONG)
+    farm.publish("spidev", "1", target=ARMV6, aliases=("spidev-1-py2-none-any.whl",))
     farm.submit("a-" + "very" * 30 + "-long-pillow", *map(str, range(1, 54)))
 
 
@@ -82,14 +81,6 @@ def site(farm):
         proxy.upstream = farm.serve(BUILDER_FARM_PUBLIC_URL=proxy.url)
         yield proxy.url
         assert proxy.refused == []
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH.")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture
@@ -118,16 +109,17 @@ def test_from_a_misspelt_name_to_an_install_that_works(page, site, tmp_path):
     search(page, "Galery")
     page.get_by_role("link", name="gallery").click()
     expect(page.locator("details[open]")).to_contain_text("32-bit Raspberry Pi OS or Debian 12")
+    expect(page.locator("details[open] .notice")).to_contain_text("resolved yet: fragile, pillow")
     *preparation, pip = page.locator("details[open] .command").inner_text().splitlines()
     assert preparation == [
         "sudo apt update",
-        "sudo apt install -y python3-venv libexif12 libjpeg62-turbo zlib1g",
+        "sudo apt install -y python3-venv libexif12",
         "python3 -m venv venv",
     ]
     program, verb, *arguments = shlex.split(pip)
     assert (program, verb) == ("venv/bin/pip", "install")
     done = install("pip", tmp_path.as_uri(), tmp_path / "site", *arguments)
-    assert "installed Pillow-10.0 gallery-1.0" in done.stdout, done.stderr
+    assert "installed gallery-1.0" in done.stdout, done.stderr
 
 
 def test_a_project_on_several_targets(page, site):
@@ -139,22 +131,35 @@ def test_a_project_on_several_targets(page, site):
         ["failed", "reproduced", "built", "skipped", "built", "withdrawn"]
     )
     expect(page.locator(".grid").get_by_text(LONG)).to_have_count(2)
+    expect(page.locator("details[open] .warnings")).to_contain_text(f"cpu {MARKUP}")
     page.locator("summary", has_text=OTHER).click()
     expect(page.locator("details[open] .command")).to_contain_text("python3-venv libtiff6\n")
     expect(page.locator("details[open] .command")).to_contain_text(f"{site}/{OTHER}/simple/")
 
     page.get_by_role("link", name="Which target is mine?").click()
     expect(page.locator(f"#{OTHER} dd")).to_contain_text(["trixie arm64", "64-bit", "Pi 3", "3.13"])
+    expect(page.locator(f"#{ARMV6}")).to_contain_text(f"Zero 2 W, take {TARGET}")
 
 
 def test_a_pasted_requirement_leads_to_its_release_or_says_what_to_do(page):
     search(page, "Pillow==8.0")
-    expect(page.locator("details[open] .command")).to_contain_text("/simple/ pillow==8.0")
+    expect(page.locator("details[open] .command")).to_contain_text("/simple/pillow/ pillow==8.0")
     expect(page.locator(".grid tbody th")).to_contain_text(["yanked"])
     search(page, "Pillow>=11")
-    expect(page.locator(".missing .command").first).to_have_text(
-        "builder farm add --deps 'pillow>=11'"
+    expect(page.locator(".missing pre")).to_have_text(
+        f"builder farm retry pillow==11.0 --target {TARGET}"
     )
+    search(page, "Pillow>=12")
+    expect(page.locator(".missing pre").first).to_have_text("builder farm add --deps 'pillow>=12'")
+    for release, advice in (("7.0", "farm restore pillow==7.0"), ("9.0", "farm retry pillow==9.0")):
+        search(page, f"pillow=={release}")
+        expect(page.locator(".missing")).to_contain_text(advice)
+    search(page, "very-long")
+    page.locator(".results a").click()
+    expect(page.locator(".missing")).to_contain_text("It waits for a worker")
+    for text, project in (("python3-spidev", "spidev"), ("fraig", "fragile")):
+        search(page, text)
+        expect(page.locator(".results a")).to_have_text([project])
     search(page, "Unheard_Of==1.0")
     expect(page.locator(".missing .command").first).to_have_text(
         "builder farm add --deps unheard-of==1.0"
@@ -175,6 +180,13 @@ def test_a_pasted_requirement_leads_to_its_release_or_says_what_to_do(page):
         ("rpi.gpio[all] (>=0.7) ; os_name == 'posix'", ">=0.7"),
         ("rpi.gpio==0.7.1 --hash=sha256:00", "==0.7.1"),
         ("$ python3 -m pip install 'RPi.GPIO<1'", "<1"),
+        ("rpi.gpio 0.7", "==0.7.*"),
+        ("sudo pip3 install -U --user -i https://x.example/simple --pre rpi.gpio other", ""),
+        ('uv pip install --no-binary :all: --timeout=5 "RPi.GPIO >= 0.7" -q', ">=0.7"),
+        ("https://index.example/project/RPi.GPIO/", ""),
+        ("index.example/project/RPi.GPIO/0.7.1/#files", "==0.7.1"),
+        ("https://index.example/simple/rpi-gpio", ""),
+        ("https://git.example/someone/RPi.GPIO.git", ""),
         ("RPi.GPIO-0.7.1.tar.gz", "==0.7.1"),
         ("https://files.example/RPi.GPIO-0.7.1-cp311-cp311-linux_armv7l.whl", "==0.7.1"),
     ],
@@ -204,6 +216,8 @@ def test_from_a_count_to_the_failing_line_of_a_long_log(page):
     page.get_by_role("link", name="builds failed").click()
     page.get_by_label("Cause").select_option("network")
     page.get_by_role("button", name="Filter").click()
+    page.get_by_role("link", name="all", exact=True).click()
+    expect(page.locator(".rows tbody tr")).to_have_count(1)
     page.get_by_role("link", name="pillow 11.0").click()
     expect(page.locator(".failure h2")).to_have_text("Cause: network")
     expect(page.locator(".log div").last).to_contain_text(f"line {logs.WINDOW + 100} ")
@@ -215,6 +229,12 @@ def test_from_a_count_to_the_failing_line_of_a_long_log(page):
     page.reload()
     expect(page.locator(":target code")).to_have_text(f"line 500 {MARKUP}")
     expect(page.locator(":target")).to_be_in_viewport()
+
+    page.get_by_role("link", name="To the end").click()
+    expect(page.locator(f"#L{logs.WINDOW + 100}")).to_be_in_viewport()
+    page.get_by_role("link", name="Skip these lines").focus()
+    page.keyboard.press("Tab")
+    expect(page.locator(":focus")).to_have_text("Back to the top of these lines")
 
 
 def test_every_count_links_to_a_list_of_that_length(page, farm, site):
@@ -233,7 +253,8 @@ def test_every_count_links_to_a_list_of_that_length(page, farm, site):
 
     status, metrics = farm.status(), gauges(site)
     for query, told, measured, expected in (
-        ("?wheel=listed", status["files"], metrics["files",], 5),
+        ("?wheel=listed", status["files"], metrics["files",], 6),
+        ("?wheel=warned", status["warned"], metrics["warned_files",], 1),
         (
             "?wheel=reproduced",
             status["verifications"]["reproduced"],
@@ -256,13 +277,15 @@ def test_every_count_links_to_a_list_of_that_length(page, farm, site):
 def test_the_queue_goes_on_past_fifty(page):
     page.goto("queue")
     expect(page.locator("main")).to_contain_text("No worker is running")
+    headings = page.locator(".rows th").evaluate_all("all => all.map(th => th.offsetHeight)")
+    assert max(headings) < 50
     assert [row.split()[1] for row in rows_of_every_page(page)] == [str(n) for n in range(1, 54)]
 
 
 def test_the_charts(page):
     page.goto("stats?span=month")
-    expect(page.get_by_role("img", name="7 built and 5 failed")).to_be_visible()
-    expect(page.locator(".figures").first).to_contain_text("58%")
+    expect(page.get_by_role("img", name="8 built and 5 failed")).to_be_visible()
+    expect(page.locator(".figures").first).to_contain_text("62%")
     expect(page.locator(".causes span")).to_have_text(["missing-system-package", "network"])
 
 
@@ -275,7 +298,9 @@ def test_every_page_fits_a_phone_and_shows_markup_as_text(page):
         assert reply.status == (404 if path == "gone" else 200)
         assert "default-src 'none'" in reply.headers["content-security-policy"]
         assert page.locator("main img, script").count() == 0, path
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, path
+        for size in ("100%", "200%"):
+            page.evaluate(f"document.documentElement.style.fontSize = '{size}'")
+            assert page.evaluate("document.documentElement.scrollWidth") <= 360, (path, size)
 
 
 @pytest.mark.parametrize(

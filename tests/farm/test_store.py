@@ -1,5 +1,6 @@
 """The store, in a folder and in a bucket. Every endpoint here is on loopback, and has keys."""
 
+import contextlib
 import http.server
 import threading
 import time
@@ -10,7 +11,7 @@ import pytest
 from builder.errors import UsageError
 from builder.farm.config import FarmConfig
 from builder.farm.store import bucket, retention
-from builder.farm.store.files import FileKind, Store
+from builder.farm.store.files import FileKind, Store, StoreUnavailable
 from tests.support.farm import Proxy
 
 
@@ -25,6 +26,7 @@ def test_empty_stores_empty_files_and_deleting_twice(any_farm):
 
 
 def test_prune_needs_no_bulk_delete(shared_farm, s3, monkeypatch):
+    shared_farm.submit("demo", "1")
     monkeypatch.setattr(retention, "_GRACE_PERIOD", timedelta(days=-1))
     shared_farm.store.put(FileKind.LOGS, b"unneeded")
     with Proxy(methods=("GET", "HEAD", "PUT", "DELETE")) as proxy:
@@ -34,6 +36,7 @@ def test_prune_needs_no_bulk_delete(shared_farm, s3, monkeypatch):
 
 
 def test_wrong_keys_for_the_bucket_are_explained(shared_farm):
+    shared_farm.submit("demo", "1")
     said = shared_farm.run("check", status=3, BUILDER_FARM_S3_SECRET_ACCESS_KEY="hunter2")
     assert "Cannot use the store s3://farm/" in said
     assert "hunter2" not in said
@@ -56,6 +59,28 @@ def test_a_value_that_cannot_be_sent_is_named(s3, name, ending):
     settings[f"s3_{name}"] += ending
     with pytest.raises(UsageError, match=f"s3-{name.replace('_', '-')}"):
         Store(FarmConfig(**settings))
+
+
+@pytest.mark.parametrize("token", ["another-account", "two\nlines"])
+def test_a_token_in_the_environment_goes_only_with_the_key_there(s3, monkeypatch, token):
+    def token_sent(config):
+        with Proxy() as proxy:
+            proxy.upstream = s3.endpoint
+            with contextlib.suppress(StoreUnavailable):
+                Store(config.replace(s3_endpoint=proxy.url)).owner()
+        return proxy.headers[0]["X-Amz-Security-Token"]
+
+    config = FarmConfig(**s3.new_store())
+    monkeypatch.setenv("AWS_SESSION_TOKEN", token)
+    assert token_sent(config) is None
+    assert token_sent(config.replace(s3_session_token="ours")) == "ours"
+
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", s3.KEY)
+    if token.isprintable():
+        assert token_sent(config.replace(s3_access_key_id=None)) == token
+    else:
+        with pytest.raises(UsageError, match="AWS_SESSION_TOKEN has a line break"):
+            token_sent(config.replace(s3_access_key_id=None))
 
 
 class SlowUplink(http.server.BaseHTTPRequestHandler):

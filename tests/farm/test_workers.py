@@ -143,7 +143,7 @@ def test_a_lock_of_the_dead_does_not_hold_up_the_rescue_of_other_jobs(postgres_f
     with farm.jobstore.transaction() as vanished:
         vanished.find(jobs.c.id == 1)
         maintenance.requeue_orphans(farm.jobstore, SimpleNamespace(recover=lambda dead: None))
-    assert farm.states() == {"demo==1": "running", "demo==2": "queued"}
+    assert farm.rows(sa.select(jobs.c.state).order_by(jobs.c.id)) == [("running",), ("queued",)]
 
 
 def test_another_worker_verifies_each_wheel(postgres_farm):

@@ -213,7 +213,7 @@ class Proxy(http.server.ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.prefix, self.methods, self.upstream = prefix, methods, None
         self.url = f"http://127.0.0.1:{self.server_port}{prefix}"
-        self.refused = []
+        self.refused, self.headers = [], []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def __exit__(self, *exception):
@@ -224,6 +224,7 @@ class Proxy(http.server.ThreadingHTTPServer):
 class _Forwarder(http.server.BaseHTTPRequestHandler):
     def forward(self):
         proxy, body = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        proxy.headers.append(self.headers)
         if self.command not in proxy.methods or not self.path.startswith(f"{proxy.prefix}/"):
             proxy.refused.append(f"{self.command} {self.path}")
             self.send_error(400)

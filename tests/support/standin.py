@@ -21,7 +21,7 @@ from builder.records.model import Failure, Host, Record, Source, Wheel
 from builder.records.storage import encode_record, read_record
 from builder.targets.definition import load_target
 from builder.util.files import sha256_of
-from tests.support.dists import make_wheel
+from tests.support.dists import make_sdist, make_wheel
 
 _target = cache(load_target)
 
@@ -38,6 +38,7 @@ def result(
     requires=(),
     log="",
     full_disk=False,
+    aliases=(),
     **fields,
 ):
     """What the pipeline would leave in `folder`. `fields` are those of the record."""
@@ -53,14 +54,17 @@ def result(
             folder, project, version, module | (files or {}), requires, requires_python=">=3.9"
         )
         size = wheel.stat().st_size
-        fields["wheel"] = Wheel(filename=wheel.name, size=size, sha256=sha256_of(wheel))
+        fields["wheel"] = Wheel(
+            filename=wheel.name, size=size, sha256=sha256_of(wheel), aliases=aliases
+        )
+    sdist = make_sdist(folder, project, version)
+    fields.setdefault("source", Source(filename=sdist.name, url=None, sha256=sha256_of(sdist)))
     record = Record(
         package=project,
         version=version,
         target=target,
         status="failed" if cause else "built",
         started=datetime.now(UTC),
-        source=Source(filename=f"{project}-{version}.tar.gz", url=None, sha256="5e" * 32),
         platform=_target(target).platform,
         host=Host(builder="0", machine="none", kernel="none"),
         **fields,

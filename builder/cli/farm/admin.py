@@ -1,5 +1,6 @@
-"""Define `status`, `jobs`, `export`, `prune` and `check`."""
+"""Define `status`, `jobs`, `export`, `prune`, `check` and `copy`."""
 
+from contextlib import suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -11,12 +12,13 @@ from builder.cli.farm.control import cause_option, group_option, selections
 from builder.cli.farm.shared import show_changes, with_farm
 from builder.cli.options import TARGET, is_given, with_settings
 from builder.cli.report import say
-from builder.errors import BuilderError
+from builder.errors import BuilderError, UsageError
 from builder.settings import Settings
 from builder.util.text import format_size
 
 if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
+    from builder.farm.db.database import Database
 
 _STATES = ("queued", "running", "built", "failed", "skipped", "cancelled", "withdrawn")
 _GROUPS_SHOWN = 5
@@ -33,14 +35,13 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     Example:
       builder farm status --json
     """
-    from builder.farm.db.applications import listing_query, progress
-    from builder.farm.db.database import Database
     from builder.farm.db.failures import groups
     from builder.farm.db.status import totals, workers
+    from builder.farm.db.trees import named_query, readiness
 
-    with Database.open(farm).read() as connection:
+    with _catalogue(farm).read() as connection:
         counts, running = totals(connection), workers(connection)
-        applications = progress(connection, connection.execute(listing_query()).all())
+        applications = readiness(connection, connection.execute(named_query()).all())
         failures = [] if as_json else groups(connection)
     if as_json:
         lists = {"workers": running, "applications": applications}
@@ -53,7 +54,8 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
     checks = counts.verifications
     lines += [
         "",
-        f"Wheels:   {counts.files:,} listed ({format_size(counts.size)})",
+        f"Wheels:   {counts.files:,} listed ({format_size(counts.size)}), "
+        f"{counts.warned:,} with warnings",
         f"Rebuilds: {checks['reproduced']:,} reproduced, {checks['differs']:,} not reproduced, "
         f"{counts.failed_rebuilds:,} failed, {checks['pending']:,} to come",
         f"Watches:  {counts.watches:,}, of which {counts.failing_watches:,} could not be checked",
@@ -66,7 +68,7 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
         ready = sum(each.ready for each in applications)
         lines.append(f"Applications: {len(applications):,}, of which {ready:,} ready to install")
     for each in (each for each in applications if not each.ready):
-        needs = ", ".join(f"{n.project} {n.version} ({n.state})" for n in each.needs)
+        needs = ", ".join(f"{n.project} {n.version} ({n.cause or n.state})" for n in each.needs)
         news = f"{each.problem} {needs and f'No wheel yet: {needs}.'}".strip()
         lines.append(f"  {each.label} for {each.target}: {news or 'to be resolved'}")
     if failures:
@@ -83,6 +85,7 @@ def status(farm: "FarmConfig", as_json: bool) -> None:
 @click.option("--state", "states", type=click.Choice(_STATES), multiple=True, help="Only these.")
 @cause_option
 @group_option
+@click.option("--warned", is_flag=True, help="Only those whose wheel has a warning.")
 @_json
 @with_farm()
 @with_settings(TARGET)
@@ -93,6 +96,7 @@ def jobs(
     states: tuple[str, ...],
     cause: str | None,
     group: str | None,
+    warned: bool,
     as_json: bool,
 ) -> None:
     """List jobs, with the reason for each one's state.
@@ -102,16 +106,19 @@ def jobs(
       builder farm jobs --state failed
       builder farm jobs 'pillow>=11' --json
     """
-    from builder.farm.db.database import Database
     from builder.farm.intake.control import listing
+    from builder.farm.intake.submit import Change
 
     chosen = selections(specs, settings, everything=not specs, cause=cause, group=group)
-    with Database.open(farm).read() as connection:
-        for job in (job for each in chosen for job in listing(connection, each, states)):
-            if as_json:
-                click.echo(msgspec.json.encode(job._asdict()).decode())
-            else:
-                show_changes([job])
+    with _catalogue(farm).read() as connection:
+        for each in chosen:
+            for job in listing(connection, each, states, only_warned=warned):
+                if as_json:
+                    click.echo(msgspec.json.encode(job).decode())
+                    continue
+                show_changes([Change(job.project, job.version, job.target, job.state, job.note)])
+                for warning in job.warnings:
+                    say(f"{'':9} warning ({warning['kind']}): {warning['message']}", err=False)
 
 
 @click.command()
@@ -129,16 +136,21 @@ def export(farm: "FarmConfig", settings: Settings, folder: Path) -> None:
     from builder.farm.db.database import Database
     from builder.farm.store.files import open_store
     from builder.farm.web.export import export as export_target
+    from builder.farm.worker.old_wheels import judge
     from builder.targets.definition import load_target
 
-    database = Database.open(farm)
+    database = Database.open(farm, create=False)
     store = open_store(farm, database, claim=False)
     with database.read() as connection:
-        targets = list(target_serials(connection))
+        targets = known = list(target_serials(connection))
     if is_given("target"):
         targets = [load_target(name).name for name in settings.target]
-    if not targets:
-        raise BuilderError("This farm has nothing to export.", hint="See `builder farm status`.")
+    for target in sorted(set(targets) - set(known)):
+        raise UsageError(
+            f"The farm at {database.address} has nothing for {target}.",
+            hint=f"Its targets are {', '.join(known)}.",
+        )
+    judge(database, store)
     for target in targets:
         count = export_target(database, store, target, folder)
         say(f"Wheels in {folder / target / 'simple'}: {count:,}", err=False)
@@ -161,7 +173,7 @@ def prune(farm: "FarmConfig", days: int) -> None:
     from builder.farm.store import retention
     from builder.farm.store.files import open_store
 
-    database = Database.open(farm)
+    database = Database.open(farm, create=False)
     attempts, files, size = retention.prune(database, open_store(farm, database), timedelta(days))
     say(
         f"Attempts forgotten: {attempts:,}. Files deleted: {files:,} ({format_size(size)}).",
@@ -183,7 +195,7 @@ def check(farm: "FarmConfig", thorough: bool) -> None:
     from builder.farm.store import retention
     from builder.farm.store.files import open_store
 
-    database = Database.open(farm)
+    database = Database.open(farm, create=False)
     store = open_store(farm, database, claim=False)
     if problems := list(retention.audit(database, store, thorough=thorough)):
         raise BuilderError(
@@ -194,4 +206,39 @@ def check(farm: "FarmConfig", thorough: bool) -> None:
     say("The store has every file.", err=False)
 
 
-COMMANDS = (status, jobs, export, prune, check)
+@click.command()
+@click.argument("source", type=Path, required=False)
+@click.option("--skip-damaged", is_flag=True, help="Do without files that the old store has lost.")
+@with_farm()
+def copy(farm: "FarmConfig", source: Path | None, skip_damaged: bool) -> None:
+    """Copy a stopped farm to the database and store that the settings name.
+
+    SOURCE is the old farm's folder, by default that of the `dir` setting, or its farm.toml.
+
+    \b
+    Example:
+      BUILDER_FARM_DATABASE=postgresql://builder@db.example/farm builder farm copy
+    """
+    from builder.farm.store.copying import copy_farm, find_source
+
+    copied = copy_farm(find_source(source or farm.dir, farm), farm, skip_damaged=skip_damaged)
+    for problem in copied.missing:
+        say(problem, label="warning:", colour="yellow")
+    say(f"Copied and checked {copied.rows:,} rows and {copied.files:,} files.", err=False)
+
+
+def _catalogue(farm: "FarmConfig") -> "Database":
+    """Open the catalogue for a report, which after an upgrade is to know of broken wheels."""
+    from builder.farm.db.database import Database
+    from builder.farm.store.files import open_store
+    from builder.farm.worker import old_wheels
+
+    database = Database.open(farm)
+    if old_wheels.are_left(database):
+        with suppress(BuilderError):  # a report needs no store otherwise
+            store = open_store(farm, database, claim=False)
+            old_wheels.judge(database, store, most=old_wheels.WHILE_ONE_WAITS)
+    return database
+
+
+COMMANDS = (status, jobs, export, prune, check, copy)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import click
 
 from builder.cli.farm.shared import JOB, PRIORITY, job_options, show_changes, with_farm
-from builder.cli.options import TARGET, is_given, with_settings
+from builder.cli.options import TARGET, SectionedCommand, is_given, with_settings
 from builder.errors import BuilderError, Cause, UsageError
 from builder.settings import Settings
 
@@ -30,7 +30,7 @@ group_option = click.option(
 _reason = click.option("--reason", required=True, metavar="TEXT", help="Why; the pages show it.")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @_any_specs
 @click.option("--all", "everything", is_flag=True, help="Every failed job.")
 @cause_option

@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from builder.cli.farm.shared import PARTS, PRIORITY, SUBMIT, job_options, show_changes, with_farm
-from builder.cli.options import TARGET, with_settings
+from builder.cli.farm.shared import (
+    JOB,
+    PARTS,
+    PRIORITY,
+    SUBMIT,
+    job_options,
+    show_changes,
+    with_farm,
+)
+from builder.cli.options import TARGET, SectionedCommand, refuse_flags, with_settings
 from builder.cli.report import say, show_error
 from builder.errors import BuilderError, UsageError
 from builder.events import Warned
@@ -18,7 +26,6 @@ if TYPE_CHECKING:
     from builder.farm.config import FarmConfig
     from builder.farm.db.database import Row
     from builder.farm.intake.add import News
-    from builder.farm.intake.deps import DependencyQueuer
     from builder.farm.jobstore import JobStore
 
 _files = click.option(
@@ -34,7 +41,7 @@ _priority = click.option(
 )
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("specs", nargs=-1, metavar="SPEC...")
 @_files
 @_deps
@@ -67,12 +74,13 @@ def add(
     if not (specs or files):
         raise UsageError("Nothing to add.", hint="Name a release, or a file with -r.")
     if with_deps:
+        refuse_flags(["if_needed"], "with --deps, which builds only what is needed")
         return _add_application(farm, settings, specs, files, priority, job_options(settings), None)
     terms = intake.JobOptions(priority, job_options(settings), if_needed)
     return _show(intake.add(JobStore.open(farm), settings, specs, files, terms))
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.argument("projects", nargs=-1, metavar="[PROJECT]...")
 @_files
 @_deps
@@ -119,6 +127,7 @@ def watch(
     from builder.farm.config import check_schedule
     from builder.farm.intake import add as intake
     from builder.farm.intake import watchlist
+    from builder.farm.intake.deps import DependencyQueuer
     from builder.farm.intake.watch import check
     from builder.farm.jobstore import JobStore
     from builder.targets.definition import load_target
@@ -129,6 +138,10 @@ def watch(
         check_schedule(schedule, "--schedule")
     if with_deps and not (projects or files):
         raise UsageError("--deps needs something to watch.", hint="Name a spec, or a file with -r.")
+    if not (projects or files):
+        rule_flags = ["latest", "since", "everything", "always", "schedule", "priority", "target"]
+        # With --now, the other settings say how this process checks.
+        refuse_flags([*rule_flags, *PARTS, *(() if now else JOB)], "with nothing to watch")
     # An application is followed as pip resolves it. A rule asks for more releases than that one.
     has_rule = not with_deps or latest or since or everything or always
     names = intake.read_names(projects, files, settings) if has_rule else []
@@ -152,9 +165,9 @@ def watch(
         status = _add_application(farm, settings, projects, files, *terms)
     watchlist.follow(jobstore, settings, names, rule, farm.schedule)
     show_changes(check(jobstore, farm, settings, projects=None if now else names))
-    if now and _watched_applications(jobstore):
+    if now:
         # As for a watched project, a check that fails is shown, and is tried again.
-        _show(_queuer(farm, jobstore).check_watched(settings))
+        _show(DependencyQueuer(jobstore, farm).check_watched(settings))
     if names or with_deps:
         count = names[0] if len(names) == 1 else f"{len(names)} projects"
         what = "the application" if with_deps else count
@@ -180,13 +193,14 @@ def unwatch(
       builder farm unwatch pyyaml
       builder farm unwatch -r uv.lock
     """
-    from builder.farm.db import applications
     from builder.farm.intake import add as intake
-    from builder.farm.intake import watchlist
+    from builder.farm.intake import applications, watchlist
     from builder.farm.jobstore import JobStore
 
     if not (projects or files):
         raise UsageError("Nothing to stop following.", hint="Name a project, or a file with -r.")
+    if not files:
+        refuse_flags(["target", *PARTS], "without -r: a watch ends for all its targets")
     names = intake.read_names(projects, (), settings)
     jobstore, unknown = JobStore.open(farm), []
     for name in names:
@@ -218,28 +232,15 @@ def _add_application(
     options: Mapping[str, object],
     schedule: str | None,
 ) -> int:
-    from builder.farm.intake.deps import read_applications
+    from builder.farm.intake.deps import DependencyQueuer
+    from builder.farm.intake.resolution import read_applications
     from builder.farm.jobstore import JobStore
 
     read = read_applications(specs, files, settings, priority, options, schedule)
-    queuer = _queuer(farm, JobStore.open(farm))
+    queuer = DependencyQueuer(JobStore.open(farm), farm)
     status = _show(result for each in read for result in queuer.add(*each))
     say("`builder farm status` says when it is ready, and the page /queue how to install it.")
     return status
-
-
-def _queuer(farm: "FarmConfig", jobstore: "JobStore") -> "DependencyQueuer":
-    from builder.farm.intake.deps import DependencyQueuer
-    from builder.farm.store.files import open_store
-
-    return DependencyQueuer(jobstore, open_store(farm, jobstore.database, claim=False), farm)
-
-
-def _watched_applications(jobstore: "JobStore") -> Sequence["Row"]:
-    from builder.farm.db.applications import watched
-
-    with jobstore.database.read() as connection:
-        return watched(connection)
 
 
 def _show(results: Iterable["News"]) -> int:
@@ -262,11 +263,12 @@ def _start_of(date: str) -> datetime:
 
 
 def _show_watches(jobstore: "JobStore", farm: "FarmConfig") -> None:
-    from builder.farm.intake.watchlist import named
+    from builder.farm.db.trees import watched_query
+    from builder.farm.intake.watchlist import describe_rule, named_query
 
     with jobstore.database.read() as connection:
-        watches = named(connection)
-    applications = _watched_applications(jobstore)
+        watches = connection.execute(named_query()).all()
+        applications = connection.execute(watched_query()).all()
 
     def show(name: str, rule: str, row: "Row") -> None:
         checked = f"checked {row.checked:%F %T} UTC" if row.checked else "not checked yet"
@@ -274,10 +276,7 @@ def _show_watches(jobstore: "JobStore", farm: "FarmConfig") -> None:
         say(text.strip(), label=f"{name}:", err=False)
 
     for each in watches:
-        which = f"the latest {each.latest}" if each.latest else "all releases"
-        which += f" since {each.since:%F}" if each.since else ""
-        which += " with dependencies" if each.deps else ""
-        show(each.project, f"{which} for {', '.join(each.targets)}", each)
+        show(each.project, describe_rule(each), each)
     for each in applications:
         show(each.label, f"the run-time tree for {each.target}", each)
     if farm.follow_index:

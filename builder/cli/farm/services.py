@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from builder.cli.farm.shared import BUILD, with_farm
-from builder.cli.options import with_settings
+from builder.cli.options import SectionedCommand, with_settings
 from builder.settings import Settings
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ _slots = click.option("--slots", metavar="N", help="Builds at once (default: one
 _name = click.option("--name", metavar="NAME", help="Call the worker this (default: HOST-PID).")
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @_host
 @_port
 @_slots
@@ -39,7 +39,7 @@ def up(farm: "FarmConfig", settings: Settings) -> int:
     return supervise(tasks, grace=farm.grace)
 
 
-@click.command()
+@click.command(cls=SectionedCommand)
 @click.option("--drain", is_flag=True, help="Exit once no job is queued or running.")
 @_slots
 @_name

@@ -53,10 +53,10 @@ def with_farm(*flags: str) -> options.Decorator:
 
 def job_options(settings: Settings) -> dict[str, object]:
     """Collect the flags of this command line that workers are to apply."""
-    from builder.farm.intake.options import capture
+    from builder.farm.intake.options import PLACES, capture
 
     names = [name for name in DECLARED if name in JOB and options.is_given(name)]
-    spelled = str([getattr(settings, name) for name in names])
+    spelled = str([getattr(settings, name) for name in names if name in PLACES])
     if spelled != without_credentials(spelled):
         say(
             "The farm does not store passwords. Give workers this one in their settings or netrc.",
@@ -67,6 +67,6 @@ def job_options(settings: Settings) -> dict[str, object]:
 
 
 def show_changes(changes: Iterable["Change"]) -> None:
-    for project, version, target, state, note in changes:
+    for project, version, target, state, note, _ in changes:
         remark = f" ({note})" if note else ""
         say(f"{project} {version} for {target}{remark}", label=f"{state:9}", err=False)

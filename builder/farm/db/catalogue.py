@@ -20,11 +20,27 @@ from builder.farm.db.schema import (
 )
 
 IS_LISTED = files.c.withdrawn.is_(None) & releases.c.removed.is_(None)
+IS_COUNTED = IS_LISTED & ~files.c.is_alias
+"""Matches each listed wheel once, whatever names it has."""
 # Not plain IS NULL, for which SQLite would choose the index of a column that is nearly all null.
 # PostgreSQL takes an expression with `=` to be nearly never true, and one with `!=` nearly always.
 IS_BUILD_ATTEMPT = sa.case((builds.c.original_id.is_(None), 1), else_=0) != 0
-# Without the requirements, which are long, and which few callers want.
-_FILE_COLUMNS = [c for c in files.c if c.name not in ("requires_dist", "pip_dependencies")]
+# Few callers want these.
+_LONG_COLUMNS = ("requires_dist", "pip_dependencies", "warnings")
+_FILE_COLUMNS = [column for column in files.c if column.name not in _LONG_COLUMNS]
+LAST_ATTEMPT = (
+    sa.select(sa.func.max(builds.c.id)).where(builds.c.job_id == jobs.c.id).scalar_subquery()
+)
+JOB_WARNINGS = (
+    sa.select(files.c.warnings)
+    .where(files.c.release_id == jobs.c.release_id, files.c.target.concat("") == jobs.c.target)
+    .where(files.c.withdrawn.is_(None))
+    .order_by(files.c.published.desc())
+    .limit(1)
+    .scalar_subquery()
+    .label("warnings")
+)
+"""Those of the wheel that installers get for a job."""
 _FILES = sa.select(*_FILE_COLUMNS, *releases.c["project", "version", "yanked", "removed"]).join(
     releases
 )
@@ -112,13 +128,23 @@ def find_job(connection: sa.Connection, job_id: int) -> Row:
     return connection.execute(jobs.select().where(jobs.c.id == job_id)).one()
 
 
+def jobs_of(connection: sa.Connection, release_id: int) -> list[Row]:
+    """List the jobs that build a release."""
+    query = jobs.select().where(jobs.c.release_id == release_id).order_by(jobs.c.target)
+    return [job for job in connection.execute(query) if job.kind == Kind.BUILD]
+
+
 def files_of_job(connection: sa.Connection, job: Row) -> Sequence[Row]:
     """List every file of a job's release and target, oldest first."""
     return connection.execute(_FILES.where(of_job(job)).order_by(files.c.published)).all()
 
 
 def recent_builds(connection: sa.Connection, limit: int) -> Sequence[Row]:
-    query = _BUILDS.where(IS_BUILD_ATTEMPT).order_by(builds.c.id.desc())
+    is_withdrawn = sa.exists().where(
+        files.c.build_id == builds.c.id, files.c.withdrawn.is_not(None)
+    )
+    query = _BUILDS.add_columns(is_withdrawn.label("is_withdrawn"))
+    query = query.where(IS_BUILD_ATTEMPT).order_by(builds.c.id.desc())
     return connection.execute(query.limit(limit)).all()
 
 

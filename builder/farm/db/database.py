@@ -13,9 +13,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from builder.errors import BuilderError, UsageError
 from builder.farm.config import FarmConfig
-from builder.farm.db.schema import Moment
+from builder.farm.db.schema import Moment, targets
 
-REVISION = "0003"
+REVISION = "0004"
+SQLITE_FILE = "farm.sqlite"
 _MIGRATION_LOCK = 0x6661726D
 _LONGEST_PAUSE = "45s"
 # Without these, a server that has vanished would be waited for forever.
@@ -26,7 +27,7 @@ Select = sa.Select[*tuple[Any, ...]]
 
 
 class DatabaseUnavailable(BuilderError):
-    """AttemptReport that the database cannot be used for now."""
+    """Report that the database cannot be used for now."""
 
     exit_status = 3
 
@@ -48,16 +49,31 @@ class Database:
         sa.event.listen(self.engine, "connect", on_connect)
 
     @classmethod
-    def open(cls, config: FarmConfig) -> "Database":
-        """Connect, and create the catalogue or bring it up to date."""
+    def open(cls, config: FarmConfig, *, create: bool = True) -> "Database":
+        """Connect, and bring the catalogue up to date. Without `create`, it must have a target."""
         database = cls(config)
         if database.is_sqlite:
+            if not (create or Path(database.address).exists()):
+                raise database._no_farm()
             database._use_wal()
         with database.read() as connection:
             revision = _revision(connection)
+            if not (create or (revision and connection.scalar(sa.select(targets.c.name)))):
+                raise database._no_farm()
         if revision != REVISION:
             database._migrate()
         return database
+
+    @property
+    def address(self) -> str:
+        """Return the file's path, or the server's URL without its password."""
+        return str(self.url.database if self.is_sqlite else self.url.set(query={}))
+
+    def _no_farm(self) -> UsageError:
+        return UsageError(
+            f"There is no farm at {self.address}, or nothing was ever added to it.",
+            hint="Check the `dir` and `database` settings, and BUILDER_FARM_DIR.",
+        )
 
     def close(self) -> None:
         self.engine.dispose()
@@ -68,12 +84,12 @@ class Database:
             yield connection
 
     @contextmanager
-    def write(self) -> Iterator[sa.Connection]:
+    def write(self, *, may_pause: bool = False) -> Iterator[sa.Connection]:
         with self.explained(), self.engine.begin() as connection:
             if self.is_sqlite:
                 # SQLite has no row locks, and cannot wait when a reader turns into a writer.
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
-            else:
+            elif not may_pause:
                 # A machine that lost power would otherwise keep its locks for hours.
                 limit = f"idle_in_transaction_session_timeout = '{_LONGEST_PAUSE}'"
                 connection.exec_driver_sql(f"SET LOCAL {limit}")
@@ -89,7 +105,7 @@ class Database:
                 raise  # a bug, which waiting would not mend
             reason = str(getattr(error, "orig", error)).strip().partition("\n")[0]
             raise DatabaseUnavailable(
-                f"Cannot use the database {self.url.set(query={})}: {reason}",
+                f"Cannot use the database {self.address}: {reason}",
                 hint="Check the `database` setting, and that the database exists and is running.",
             ) from error
 
@@ -118,8 +134,8 @@ class Database:
 
         A restored copy may lack it.
         """
-        path = Path(str(self.url.database))
-        path.parent.mkdir(parents=True, exist_ok=True)
+        path = Path(self.address)
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
         with self.read() as connection:
             if connection.exec_driver_sql("PRAGMA journal_mode").scalar() != "wal":
                 # The switch fails, rather than waits, when two processes try it at once.
@@ -146,7 +162,7 @@ def shared_now(connection: sa.Connection) -> datetime:
 
 def _url(config: FarmConfig) -> sa.URL:
     if config.database is None:
-        return sa.URL.create("sqlite", database=str(config.dir.absolute() / "farm.sqlite"))
+        return sa.URL.create("sqlite", database=str(config.dir.absolute() / SQLITE_FILE))
     try:
         url = sa.make_url(config.database)
         if url.get_backend_name() in ("postgres", "postgresql") and url.database:

@@ -55,7 +55,7 @@ def groups(connection: sa.Connection) -> list[Group]:
     query = query.where(jobs.c.state == State.FAILED, jobs.c.kind == Kind.BUILD)
     found: dict[str, Group] = {}
     for key, cause, target, count, first, last in connection.execute(query).all():
-        message = first.partition(": ")[2]
+        message = first.removeprefix(f"{cause}: ")
         group = found.setdefault(key, Group(key, cause, message, False, {}))
         group.targets[target] = count
         if first != last or message != group.message:

@@ -6,7 +6,7 @@ from datetime import timedelta
 import sqlalchemy as sa
 
 from builder.farm.db.database import Database, Row, insert, shared_now
-from builder.farm.db.schema import slots
+from builder.farm.db.schema import State, jobs, slots
 
 _REMEMBERED = timedelta(days=1)
 
@@ -36,3 +36,9 @@ def recent(connection: sa.Connection) -> list[Row]:
     query = sa.select(slots, (slots.c.expires > moment).label("alive"))
     query = query.where(slots.c.expires > moment - _REMEMBERED)
     return list(connection.execute(query.order_by(slots.c.worker, slots.c.started)))
+
+
+def true_state(connection: sa.Connection) -> sa.ColumnElement[str]:
+    """Select a job's state. One whose worker is lost is queued, before any worker has seen that."""
+    is_lost = jobs.c.slot.not_in([slot.id for slot in alive(connection)])
+    return sa.case(((jobs.c.state == State.RUNNING) & is_lost, State.QUEUED), else_=jobs.c.state)

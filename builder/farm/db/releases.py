@@ -1,6 +1,7 @@
 """Keep the catalogue's projects and releases in step with what an index says of them."""
 
-from collections.abc import Iterable
+import re
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from datetime import datetime
 
@@ -8,8 +9,11 @@ import sqlalchemy as sa
 from packaging.utils import canonicalize_version
 from packaging.version import Version
 
-from builder.farm.db.database import insert, now
-from builder.farm.db.schema import projects, releases, targets
+from builder.farm.db.catalogue import IS_LISTED
+from builder.farm.db.database import Row, insert, now
+from builder.farm.db.schema import ACTIVE, files, jobs, projects, releases, targets
+
+_SHA256 = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,8 @@ def note_releases(
             )
             continue
         ids[release.version] = row.id
+        if is_strangers(connection, row, release):
+            continue
         if release.origin and (
             row.removed or any(getattr(row, name) != value for name, value in facts.items())
         ):
@@ -74,6 +80,34 @@ def note_releases(
         )
         ids |= {Version(row.version): row.id for row in added}
     return ids
+
+
+def is_strangers(connection: sa.Connection, row: Row, release: Release) -> bool:
+    """Tell whether another index shows other code under the name and version of a known release."""
+    is_elsewhere = release.origin != row.origin and release.sdist != row.sdist
+    return is_elsewhere and bool(
+        other_sdist(connection, row.project, release, [release.sdist or ""])
+    )
+
+
+def other_sdist(
+    connection: sa.Connection, project: str, release: Release, hashes: Collection[str]
+) -> str | None:
+    """Find an sdist of this release that the farm serves or is building, and that is not wanted.
+
+    Two indexes can hold different projects of one name. `hashes` are those that would do.
+    """
+    if not any(map(_SHA256.fullmatch, hashes)):
+        return None
+    key = canonicalize_version(release.version)
+    same = (releases.c.project == project) & (releases.c.version_key == key)
+    served = sa.select(files.c.sdist_sha256).join(releases).where(same, IS_LISTED)
+    # An index that replaces its own sdist changes what is still to be built.
+    building = sa.select(releases.c.sdist).join(jobs).where(same)
+    building = building.where(releases.c.origin != release.origin)
+    building = building.where(jobs.c.state.concat("").in_(ACTIVE))
+    known = filter(None, connection.scalars(sa.union(served, building)))
+    return next((each for each in known if each not in hashes and _SHA256.fullmatch(each)), None)
 
 
 def note_removal(connection: sa.Connection, release_id: int) -> None:

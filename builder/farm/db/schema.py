@@ -27,6 +27,17 @@ class State(StrEnum):
     WITHDRAWN = "withdrawn"
 
 
+class Skip(StrEnum):
+    """Say why a job is skipped."""
+
+    OPERATOR = "operator"
+    PUBLISHED = "published"
+    """The release publishes a wheel that fits."""
+    NO_SDIST = "no-sdist"
+    PYTHON = "python"
+    YANKED = "yanked"
+
+
 class Outcome(StrEnum):
     """Say how one attempt ended."""
 
@@ -148,6 +159,8 @@ jobs = Table(
     # Both are null unless `reason` is a failure. Jobs that failed alike share a group.
     Column("cause", Text),
     Column("failure_group", Text),
+    # Null unless it is skipped.
+    Column("skip", Text),
     UniqueConstraint("release_id", "target", "kind"),
 )
 Index(
@@ -206,23 +219,21 @@ files = Table(
     # The reason; null unless withdrawn.
     Column("withdrawn", Text),
     Column("verdict", Text, nullable=False, server_default=Rebuild.UNCHECKED),
-    # Both are null for a wheel from before revision 0002, until a worker has read its metadata.
+    # Both are null for a wheel from before revision 0002, until its metadata is read.
     Column("requires_dist", sa.JSON(none_as_null=True)),
     Column("pip_dependencies", sa.JSON(none_as_null=True)),
+    # A second name for the same build's bytes, as an ARMv6 wheel has for ARMv7.
+    Column("is_alias", sa.Boolean, nullable=False, server_default=sa.false()),
+    Column("sdist_sha256", Text),
+    # The kind and the message of each warning.
+    Column("warnings", sa.JSON, nullable=False, server_default="[]"),
+    # Whether it has warnings. Null for a wheel from before revision 0004, until its record is read.
+    Column("warned", sa.Boolean),
+    # The farm withdrew it, and not an operator. A build that finds the bytes sound lists it again.
+    Column("broken", sa.Boolean, nullable=False, server_default=sa.false()),
 )
 Index("ix_files_listing", files.c.verdict, files.c.target, files.c.published, files.c.build_id)
-
-# The wheels of other indexes that were met in an application's tree.
-upstream_wheels = Table(
-    "upstream_wheels",
-    metadata,
-    Column("release_id", Id, ForeignKey("releases.id"), primary_key=True),
-    Column("target", Name, ForeignKey("targets.name"), primary_key=True),
-    Column("requires_dist", sa.JSON, nullable=False),
-    Column("apt_dependencies", sa.JSON, nullable=False),
-    # Why the release is built all the same; null if its wheel is sound.
-    Column("unfit", Text),
-)
+Index("ix_files_warned", files.c.warned, files.c.target, files.c.published, files.c.build_id)
 
 shared_wheels = Table(
     "shared_wheels",
@@ -275,13 +286,23 @@ applications = Table(
     Column("options", sa.JSON, nullable=False),
     # Null unless it is watched; then empty for the farm's own schedule.
     Column("schedule", Text),
-    # When it is to be resolved again, and the slot that is doing so.
+    # Null unless it has an entry in the queue; then, when that may be taken.
     Column("due", Moment, index=True),
+    # Unused since revision 0004.
     Column("slot", Text),
     Column("faults", Integer, nullable=False, default=0),
     Column("checked", Moment),
     Column("problem", Text, nullable=False, default=""),
+    # Grows whenever it is to be resolved again. 0 for one from before revision 0004.
+    Column("turn", Integer, nullable=False, server_default="0", index=True),
+    # Its releases are not to be relied on until it is resolved again.
+    Column("outdated", sa.Boolean, nullable=False, server_default=sa.false()),
+    # Where it was resolved from, without credentials.
+    Column("indexes", sa.JSON, nullable=False, server_default="[]"),
+    # Nobody named it: it is one release, resolved for that release's page. It queues no jobs.
+    Column("automatic", sa.Boolean, nullable=False, server_default=sa.false()),
 )
+Index("ix_applications_checked", applications.c.automatic, applications.c.checked)
 
 # The releases that were last chosen for an application.
 application_releases = Table(
@@ -289,6 +310,13 @@ application_releases = Table(
     metadata,
     Column("application_id", Name, ForeignKey("applications.id"), primary_key=True),
     Column("release_id", Id, ForeignKey("releases.id"), primary_key=True, index=True),
+    # The release's own wheel is taken, and not the farm's, whose facts are in `files`.
+    Column("is_published", sa.Boolean, nullable=False, server_default=sa.false()),
+    Column("apt_dependencies", sa.JSON, nullable=False, server_default="[]"),
+    Column("warnings", sa.JSON, nullable=False, server_default="[]"),
+    # Where pip is to look for it. Both are null for pip's default index.
+    Column("index_url", Text),
+    Column("find_links", Text),
 )
 
 # One row for each process that takes jobs. A worker has one or more.

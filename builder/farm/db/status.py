@@ -9,7 +9,7 @@ import msgspec
 import sqlalchemy as sa
 
 from builder.farm.db import heartbeats
-from builder.farm.db.catalogue import IS_BUILD_ATTEMPT, IS_LISTED
+from builder.farm.db.catalogue import IS_BUILD_ATTEMPT, IS_COUNTED
 from builder.farm.db.database import Row, Select
 from builder.farm.db.schema import (
     ACTIVE,
@@ -60,6 +60,8 @@ class Totals(msgspec.Struct):
     files: int
     """Wheels on the index."""
     size: int
+    warned: int
+    """Those wheels that have a warning."""
     verifications: dict[str, int]
     """Those wheels whose verdict is `reproduced` or `differs`; and `pending` verification jobs."""
     failed_rebuilds: int
@@ -74,7 +76,13 @@ def totals(connection: sa.Connection) -> Totals:
     by_target: dict[str, dict[str, int]] = {}
     failures, pending = Counter[str](), 0
     keys = jobs.c["kind", "state", "target", "cause"]
-    for kind, state, target, cause, count in connection.execute(_counted(*keys)):
+    counted = _counted(*keys).where(jobs.c.state != State.RUNNING)
+    state_now = heartbeats.true_state(connection)
+    running = sa.select(jobs.c.kind, state_now, jobs.c.target, jobs.c.cause, sa.literal(1))
+    for kind, state, target, cause, count in (
+        *connection.execute(counted),
+        *connection.execute(running.where(jobs.c.state == State.RUNNING)),
+    ):
         if kind == Kind.BUILD:
             overall[state] += count
             by_target.setdefault(target, dict.fromkeys(overall, 0))[state] += count
@@ -84,9 +92,10 @@ def totals(connection: sa.Connection) -> Totals:
             pending += count
     failed = _counted(builds.c.cause).where(builds.c.cause.is_not(None), IS_BUILD_ATTEMPT)
     causes = Counter[str](dict(connection.execute(failed).all()))
-    listed = _counted(files.c.verdict).add_columns(sa.func.sum(files.c.size))
-    wheels = connection.execute(listed.join_from(files, releases).where(IS_LISTED)).all()
-    verdicts = Counter({verdict: count for verdict, count, _ in wheels})
+    listed = _counted(files.c.verdict).add_columns(sa.func.sum(files.c.size).label("size"))
+    listed = listed.add_columns(sa.func.count().filter(files.c.warned).label("warned"))
+    wheels = connection.execute(listed.join_from(files, releases).where(IS_COUNTED)).all()
+    verdicts = Counter({verdict: count for verdict, count, *_ in wheels})
     watched = sa.select(sa.func.count(), sa.func.count(sa.func.nullif(watches.c.problem, "")))
     watch_count, failing = connection.execute(watched).one()
     return Totals(
@@ -95,7 +104,8 @@ def totals(connection: sa.Connection) -> Totals:
         failures=dict(failures.most_common()),
         causes=dict(causes.most_common()),
         files=verdicts.total(),
-        size=sum(int(size) for _, _, size in wheels),
+        size=sum(int(row.size) for row in wheels),
+        warned=sum(row.warned for row in wheels),
         verifications={
             "pending": pending,
             "reproduced": verdicts[Rebuild.REPRODUCED],
@@ -135,9 +145,8 @@ def workers(connection: sa.Connection) -> list[Worker]:
 
 
 def running_jobs(connection: sa.Connection) -> Sequence[Row]:
-    return connection.execute(
-        JOBS.where(jobs.c.state == State.RUNNING).order_by(jobs.c.since)
-    ).all()
+    query = JOBS.where(jobs.c.state == State.RUNNING).order_by(jobs.c.since)
+    return connection.execute(query.where(heartbeats.true_state(connection) == State.RUNNING)).all()
 
 
 def history(connection: sa.Connection, since: datetime, step: int) -> Sequence[Row]:

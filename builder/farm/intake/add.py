@@ -13,8 +13,8 @@ from builder.errors import BuilderError, BuildFailure, Cause, UsageError
 from builder.events import Warned
 from builder.farm.db.releases import Release
 from builder.farm.intake.options import changes
-from builder.farm.intake.submit import Change, JobRequest, submit
-from builder.farm.intake.upstream import PUBLISHES_A_WHEEL, REQUESTS_AT_ONCE, Upstream
+from builder.farm.intake.submit import PUBLISHED, Change, JobRequest, SdistConflict, submit
+from builder.farm.intake.upstream import REQUESTS_AT_ONCE, Upstream
 from builder.farm.jobstore import JobStore
 from builder.index.addresses import default_index
 from builder.index.finder import combined_specifier
@@ -27,7 +27,7 @@ from builder.resolve.spec import parse_spec
 from builder.settings import Settings
 from builder.targets.definition import Target, load_target
 from builder.tree.request import read_files
-from builder.util.text import without_credentials
+from builder.util.url_secrets import without_secrets
 
 News = Change | Warned | BuilderError
 """What an operator is told while jobs are added."""
@@ -57,7 +57,7 @@ def parse_requirement(spec: str | Requirement | Path) -> Requirement:
         if isinstance(parsed, Path) and parsed.is_dir():
             hint = "To queue what a folder requires, name its lock file or pyproject.toml with -r."
         raise UsageError(
-            f"The farm builds releases from an index, and {without_credentials(str(spec))} is not.",
+            f"The farm builds releases from an index, and {without_secrets(str(spec))} is not.",
             hint=hint,
         )
     parsed.name = canonicalize_name(parsed.name)
@@ -88,19 +88,19 @@ def with_locked_indexes(
 
     `builder run` would take the lock's URL. A job has no URL, only indexes.
     """
-    doubtful = [
+    elsewhere = [
         entry
         for entry in entries
         if entry.files and entry.index and entry.is_from_an_index
         if entry.index.rstrip("/") not in (default_index(), (settings.index_url or "").rstrip("/"))
     ]
-    if not (settings.index_url and doubtful):
+    if not (settings.index_url and elsewhere):
         return settings
     with Upstream.open(settings) as upstream, ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        pages = pool.map(lambda entry: upstream.page(str(entry.project), platform), doubtful)
+        pages = pool.map(lambda entry: upstream.page(str(entry.project), platform), elsewhere)
         ties = [
             f"{entry.project}={entry.index}"
-            for entry, page in zip(doubtful, pages, strict=True)
+            for entry, page in zip(elsewhere, pages, strict=True)
             if not page.has_any(entry.files, entry.hashes)
         ]
     return settings.replace(package_index=(*ties, *settings.package_index))
@@ -158,13 +158,20 @@ def add(
         look_up = partial(_look_up, upstream, constraints, options)
         for project, found in zip(wanted, pool.map(look_up, wanted.values()), strict=True):
             if requests := [each for each in found if isinstance(each, JobRequest)]:
-                with jobstore.transaction() as transaction:
-                    submitted = submit(transaction, project, requests, by_operator=True)
-                unchecked = "not looked up, as the index is unavailable"
-                for change in submitted:
-                    is_blind = requests[0].release.origin is None and not change.note
-                    yield change._replace(note=unchecked) if is_blind else change
+                yield from _submit(jobstore, project, requests)
             yield from {str(e): e for e in found if isinstance(e, BuilderError)}.values()
+
+
+def _submit(jobstore: JobStore, project: str, requests: Sequence[JobRequest]) -> Sequence[News]:
+    try:
+        with jobstore.transaction() as transaction:
+            submitted = submit(transaction, project, requests, by_operator=True)
+    except SdistConflict as conflict:
+        return [conflict]
+    if requests[0].release.origin:
+        return submitted
+    unchecked = "not looked up, as the index is unavailable"
+    return [change._replace(note=change.note or unchecked) for change in submitted]
 
 
 def _look_up(
@@ -204,10 +211,14 @@ def _look_up(
             message = f"{file.link.filename} has none of the hashes that the file allows."
             results.append(BuildFailure(Cause.HASH_MISMATCH, message, hint="Add the sdist's hash."))
         else:
-            reason = PUBLISHES_A_WHEEL if file.link.is_wheel else None
-            release = page.releases[file.version]
+            skip = PUBLISHED if file.link.is_wheel else None
+            release, hashes = (
+                page.releases[file.version],
+                page.sdist_hashes(file.version, item.hashes),
+            )
+            target = item.target.name
             results.append(
-                JobRequest(release, item.target.name, options.priority, options.options, reason)
+                JobRequest(release, target, options.priority, options.options, skip, hashes)
             )
     return results
 

@@ -3,22 +3,25 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
+import msgspec
 import sqlalchemy as sa
 from packaging.specifiers import SpecifierSet
 
 from builder.errors import UsageError
-from builder.farm.db.catalogue import of_job
+from builder.farm.db import heartbeats
+from builder.farm.db.catalogue import JOB_WARNINGS, of_job
 from builder.farm.db.database import Row
 from builder.farm.db.releases import (
     Release,
     listing_changed,
     lock_project,
 )
-from builder.farm.db.schema import ACTIVE, Kind, State, files, jobs, projects, releases
-from builder.farm.intake.submit import Change, JobRequest, request_verification, submit
+from builder.farm.db.schema import ACTIVE, Kind, Skip, State, files, jobs, projects, releases
+from builder.farm.intake import applications
+from builder.farm.intake.submit import Change, JobRequest, Skipping, request_verification, submit
 from builder.farm.jobstore import JOBS, JobStore, Transaction
+from builder.farm.store.wheels import plain
 from builder.index.pins import sole_version
-from builder.util.text import printable
 
 _IS_BUILD = jobs.c.kind == Kind.BUILD
 
@@ -50,6 +53,18 @@ class JobFilter:
 
     def has_version(self, version: str) -> bool:
         return self.versions.contains(version, prereleases=True)
+
+
+class ListedJob(msgspec.Struct):
+    """Describe a job for `farm jobs`."""
+
+    project: str
+    version: str
+    target: str
+    state: str
+    note: str
+    warnings: list[dict[str, str]]
+    """Those of its listed wheel."""
 
 
 def retry(
@@ -99,13 +114,12 @@ def skip(
         elif (version := sole_version(selection.versions)) and not _selected(
             transaction, selection
         ):
-            requests = [
-                JobRequest(Release(version), target, skip_reason=reason) for target in targets
-            ]
+            why = Skipping(Skip.OPERATOR, reason)
+            requests = [JobRequest(Release(version), target, skip=why) for target in targets]
             submit(transaction, project, requests, by_operator=True)
         unbuilt = jobs.c.state.not_in((State.BUILT, State.WITHDRAWN))
         for job in _selected(transaction, selection, _IS_BUILD, unbuilt):
-            transaction.finish(job, State.SKIPPED, reason, held=True)
+            transaction.finish(job, State.SKIPPED, reason, held=True, skip=Skip.OPERATOR)
             changes.append(_changed(job, State.SKIPPED, reason))
     return changes
 
@@ -131,11 +145,12 @@ def restore(jobstore: JobStore, selection: JobFilter) -> list[Change]:
         lock_project(transaction.connection, selection.project, create=False)
         for job in _selected(transaction, selection, _IS_BUILD, releases.c.removed.is_(None)):
             withdrawn = files.update().where(of_job(job), files.c.withdrawn.is_not(None))
-            update = withdrawn.values(withdrawn=None).returning(files.c.filename)
+            update = withdrawn.values(withdrawn=None, broken=False).returning(files.c.filename)
             if names := sorted(transaction.connection.scalars(update)):
                 if job.state not in (*ACTIVE, State.FAILED):
                     transaction.finish(job, State.BUILT)
                 listing_changed(transaction.connection, job.target)
+                applications.note_wheel(transaction, job)
                 changes.append(_changed(job, "restored", ", ".join(names)))
     return changes
 
@@ -150,16 +165,20 @@ def reverify(jobstore: JobStore, selection: JobFilter) -> list[Change]:
 
 
 def listing(
-    connection: sa.Connection, selection: JobFilter, states: Sequence[str]
-) -> Iterator[Change]:
-    query = JOBS.where(_IS_BUILD, jobs.c.state.in_(states or list(State)), *selection.conditions)
+    connection: sa.Connection, selection: JobFilter, states: Sequence[str], *, only_warned: bool
+) -> Iterator[ListedJob]:
+    state = heartbeats.true_state(connection)
+    query = JOBS.add_columns(state.label("true_state"), JOB_WARNINGS)
+    query = query.where(_IS_BUILD, state.in_(states or list(State)), *selection.conditions)
     for job in connection.execute(query.order_by(releases.c.project, jobs.c.id)):
-        if selection.has_version(job.version):
-            yield _changed(job, job.state, job.reason)
+        if selection.has_version(job.version) and (job.warnings or not only_warned):
+            note = "it was removed from its index" if job.removed else job.reason
+            place = job.project, job.version, job.target
+            yield ListedJob(*place, job.true_state, note, job.warnings or [])
 
 
 def checked_reason(text: str) -> str:
-    if not (reason := printable(" ".join(text.split()))):
+    if not (reason := plain(text)):
         raise UsageError("The reason is empty.", hint="Users will see it: say why in a few words.")
     return reason
 

@@ -1,7 +1,7 @@
 """Read what the indexes that the farm builds from say of a project."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from html.parser import HTMLParser
@@ -15,19 +15,21 @@ from packaging.version import Version
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause
 from builder.farm.db.releases import Release
+from builder.index.addresses import default_index
 from builder.index.candidate import Candidate
 from builder.index.checks import File, python_fits
 from builder.index.fetcher import Fetcher, Page
 from builder.index.finder import Finder
 from builder.index.links import Link
 from builder.index.locations import Locations
+from builder.index.pip_config import with_pip_indexes
 from builder.index.search import Search, may_have_hash
+from builder.index.urls import is_local, path_of, shown
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import all_targets
 from builder.util.text import printable
 
-PUBLISHES_A_WHEEL = "it publishes a wheel that fits"
 REQUESTS_AT_ONCE = 8
 
 
@@ -56,10 +58,27 @@ class ProjectReleases:
     def find(self, version: str) -> Release | None:
         return self.releases.get(Version(version))
 
-    def has_file(self, candidate: Candidate) -> bool:
-        return any(
-            link.filename == candidate.filename for link in self._links.get(candidate.version, ())
-        )
+    def link_of(self, candidate: Candidate) -> Link | None:
+        links = self._links.get(candidate.version, ())
+        return next((link for link in links if link.filename == candidate.filename), None)
+
+    def place_of(self, candidate: Candidate) -> tuple[str | None, str | None]:
+        """Return the --index-url or else the --find-links that leads pip to a file, if any must."""
+        link = self.link_of(candidate)
+        if not (link and link.page):
+            is_file = is_local(candidate.url)
+            return None, str(path_of(candidate.url).parent) if is_file else shown(candidate.url)
+        index, _, last = shown(link.page).rstrip("/").rpartition("/")
+        if last != self._project:
+            return None, shown(link.page)
+        return None if index == default_index().rstrip("/") else f"{index}/", None
+
+    def sdist_hashes(self, version: Version, allowed: Collection[str] = ()) -> set[str]:
+        """Collect the sha256 of a release's sdists, within those that a lock has `allowed`."""
+        sdists = [link for link in self._links[version] if not link.is_wheel]
+        listed = {link.hashes["sha256"] for link in sdists if "sha256" in link.hashes}
+        locked = {each.removeprefix("sha256:") for each in allowed if each.startswith("sha256:")}
+        return (listed & locked) or locked or listed
 
     def has_any(self, files: Sequence[Link], hashes: Sequence[str]) -> bool:
         """Tell whether the page has one of a lock's files."""
@@ -96,9 +115,16 @@ class Upstream:
     @contextmanager
     def open(cls, settings: Settings) -> Iterator["Upstream"]:
         # That piwheels has a wheel does not mean that the release publishes one.
-        settings = settings.replace(no_extra_index=True)
+        settings = with_pip_indexes(settings.replace(no_extra_index=True))
         with Cache(settings.cache_dir) as cache, Fetcher(settings, cache) as fetcher:
             yield cls(settings, fetcher)
+
+    @property
+    def places(self) -> list[str]:
+        """List the indexes and --find-links places, as a page may show them."""
+        ties = [tie.partition("=")[2] for tie in self._settings.package_index if "://" in tie]
+        places = (*self._locations.indexes, *ties, *self._locations.find_links)
+        return list(dict.fromkeys(map(shown, places)))
 
     def page(self, project: str, platform: Platform) -> ProjectReleases:
         """Fetch a project's releases, for any platform. An unchanged page is not sent again."""

@@ -13,26 +13,28 @@ from packaging.specifiers import SpecifierSet
 
 from builder.errors import BuilderError
 from builder.farm.config import FarmConfig
-from builder.farm.db import applications
-from builder.farm.db.applications import Application, Requirements
 from builder.farm.db.database import Row, now
-from builder.farm.db.releases import lock_project, note_releases, note_removal
-from builder.farm.db.schema import ACTIVE, State, jobs, releases, watches
-from builder.farm.intake import options
-from builder.farm.intake.submit import Change, JobRequest, submit
-from builder.farm.intake.upstream import (
-    PUBLISHES_A_WHEEL,
-    REQUESTS_AT_ONCE,
-    ProjectReleases,
-    Upstream,
+from builder.farm.db.releases import is_strangers, lock_project, note_releases, note_removal
+from builder.farm.db.schema import ACTIVE, Skip, State, jobs, releases, watches
+from builder.farm.intake import applications, options
+from builder.farm.intake.applications import Application, Requirements
+from builder.farm.intake.submit import (
+    PUBLISHED,
+    Change,
+    JobRequest,
+    SdistConflict,
+    Skipping,
+    submit,
 )
+from builder.farm.intake.upstream import REQUESTS_AT_ONCE, ProjectReleases, Upstream
 from builder.farm.intake.watchlist import follow_index
 from builder.farm.jobstore import JobStore, Transaction
 from builder.index.checks import allows_prereleases
 from builder.platforms import Platform
 from builder.settings import Settings
 from builder.targets.definition import load_target
-from builder.util.text import printable, without_credentials
+from builder.util.text import printable
+from builder.util.url_secrets import without_secrets
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +45,13 @@ def check_due(
     jobstore: JobStore, config: FarmConfig, settings: Settings, schedule: str, due: datetime
 ) -> None:
     """Check the watches of a schedule, except those checked since it fell due."""
-    applications.note_tick(jobstore.database, schedule)
+    with jobstore.transaction() as transaction:
+        applications.note_tick(transaction, schedule)
     chosen = watches.c.checked.is_(None) | (watches.c.checked < due)
     chosen &= watches.c.schedule == schedule
     chosen &= ~watches.c.automatic if schedule else _worth_checking(jobstore, config, settings)
     for change in _check(jobstore, settings, chosen):
-        log.info("%s %s for %s: %s%s", *change[:4], f" ({change.note})" if change.note else "")
+        log.info("%s", change)
 
 
 def check(
@@ -121,21 +124,14 @@ def _check_alike(
         except BuilderError as error:
             found = [error] * len(batch)
         for watch, result in zip(batch, found, strict=True):
+            changes = []
             with jobstore.transaction() as transaction:
                 if isinstance(result, BuilderError):
-                    changes = []
                     log.warning("Cannot check %s: %s", watch.project, result.message)
-                    _note(
-                        transaction,
-                        watch,
-                        problem=printable(without_credentials(result.message))[:500],
-                    )
+                    problem = printable(without_secrets(result.message))[:500]
+                    _note(transaction, watch, problem=problem)
                 else:
-                    page, requests = result
-                    changes = _act(transaction, watch, page, requests)
-                    problem = "" if page.releases else "The index has no release of it."
-                    seen = {"seen": page.fingerprint, "checked_serial": watch.serial}
-                    _note(transaction, watch, problem=problem, **seen)
+                    changes = _act(transaction, watch, *result)
             yield from changes
 
 
@@ -164,39 +160,48 @@ def _requests(
             if counted == watch.latest:
                 break
             # A target with an older Python gets the latest releases that it can use.
-            if not (reason := page.python_obstacle(version, platform)):
+            release, skip = wanted[version], None
+            if obstacle := page.python_obstacle(version, platform):
+                skip = Skipping(Skip.PYTHON, obstacle)
+            else:
                 counted += 1
-                release = wanted[version]
-                if not (watch.always and release.sdist) and page.has_fitting_wheel(
-                    version, platform
-                ):
-                    reason = PUBLISHES_A_WHEEL
+                is_forced = watch.always and release.sdist
+                if not is_forced and page.has_fitting_wheel(version, platform):
+                    skip = PUBLISHED
                 elif not release.sdist:
-                    reason = "it has no sdist"
-            yield JobRequest(wanted[version], target, watch.priority, watch.options, reason)
+                    skip = Skipping(Skip.NO_SDIST, "it has no sdist")
+            hashes = page.sdist_hashes(version)
+            yield JobRequest(release, target, watch.priority, watch.options, skip, hashes)
 
 
 def _act(
     transaction: Transaction, watch: Row, page: ProjectReleases, requests: Sequence[JobRequest]
 ) -> list[Change]:
-    if page.fingerprint == watch.seen:
-        return []
-    changes = note_page(transaction, watch.project, page)
-    if requests:
-        submitted = submit(transaction, watch.project, requests, by_operator=False)
-        changes += [change for change in submitted if not change.note.startswith("already")]
+    problem = "" if page.releases else "The index has no release of it."
+    changes = []
+    if page.fingerprint != watch.seen:
+        changes = note_page(transaction, watch.project, page)
+    while requests:
+        try:
+            submitted = submit(transaction, watch.project, requests, by_operator=False)
+            changes += [change for change in submitted if change.is_new]
+            break
+        except SdistConflict as conflict:
+            problem = conflict.message
+            requests = [each for each in requests if each.release.version != conflict.version]
     for request in requests if watch.deps else ():
-        if request.skip_reason in (None, PUBLISHES_A_WHEEL):
+        if request.skip in (None, PUBLISHED):
             pin = f"{watch.project}=={request.release.version}"
-            application = Application(
-                pin,
-                [watch.project],
-                request.target,
-                Requirements(roots=[pin]),
-                watch.priority,
-                watch.options,
+            wanted = Requirements(roots=[pin])
+            applications.save(
+                transaction,
+                Application(
+                    pin, [watch.project], request.target, wanted, watch.priority, watch.options
+                ),
             )
-            applications.save(transaction.connection, application, due=now())
+    # A conflict is looked at again by the next check.
+    seen = None if page.releases and problem else page.fingerprint
+    _note(transaction, watch, problem=problem, seen=seen, checked_serial=watch.serial)
     return changes
 
 
@@ -208,6 +213,9 @@ def note_page(transaction: Transaction, project: str, page: ProjectReleases) -> 
         return []
     lock_project(connection, project)
     shown = {row.id: page.find(row.version) for row in known}
+    for row in known:
+        if (release := shown[row.id]) and is_strangers(connection, row, release):
+            shown[row.id] = None
     note_releases(connection, project, filter(None, shown.values()))
     changes = []
     for row in known:
@@ -215,16 +223,14 @@ def note_page(transaction: Transaction, project: str, page: ProjectReleases) -> 
         # Only the index that once showed a release can say that it is gone.
         if release is None and row.origin == page.origin and not row.removed:
             note_removal(connection, row.id)
-            _stop(transaction, row.id, ACTIVE, State.CANCELLED, "it was removed from its index")
+            for job in transaction.find(jobs.c.release_id == row.id, jobs.c.state.in_(ACTIVE)):
+                transaction.finish(job, State.CANCELLED, "it was removed from its index")
             changes.append(Change(project, row.version, "every target", "removed"))
         elif release and release.yanked is not None and row.yanked is None:
-            _stop(transaction, row.id, [State.QUEUED], State.SKIPPED, "it is yanked")
+            for job in transaction.find(jobs.c.release_id == row.id, jobs.c.state == State.QUEUED):
+                transaction.finish(job, State.SKIPPED, "it is yanked", skip=Skip.YANKED)
             changes.append(Change(project, row.version, "every target", "yanked", release.yanked))
+        else:
+            continue
+        applications.note_change(transaction, row.id)
     return changes
-
-
-def _stop(
-    transaction: Transaction, release_id: int, states: Sequence[State], state: State, why: str
-) -> None:
-    for job in transaction.find(jobs.c.release_id == release_id, jobs.c.state.in_(states)):
-        transaction.finish(job, state, why)

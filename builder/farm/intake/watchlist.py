@@ -68,10 +68,16 @@ def apply_schedules(jobstore: JobStore, default: str) -> None:
     jobstore.queue.set_schedules(own, default)
 
 
-def named(connection: sa.Connection) -> Sequence[Row]:
-    """List the watches that an operator set."""
-    query = watches.select().where(~watches.c.automatic).order_by(watches.c.project)
-    return connection.execute(query).all()
+def named_query() -> Select:
+    """Select the watches that an operator set."""
+    return watches.select().where(~watches.c.automatic).order_by(watches.c.project)
+
+
+def describe_rule(watch: Row) -> str:
+    which = f"the latest {watch.latest}" if watch.latest else "all releases"
+    which += f" since {watch.since:%F}" if watch.since else ""
+    which += " with dependencies" if watch.deps else ""
+    return f"{which} for {', '.join(watch.targets)}"
 
 
 def failing_query() -> Select:

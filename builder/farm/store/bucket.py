@@ -2,6 +2,8 @@
 
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
 from typing import Any
 
@@ -21,6 +23,7 @@ _VARIABLES = {
     "region": ("AWS_REGION", "AWS_DEFAULT_REGION"),
     "access_key_id": ("AWS_ACCESS_KEY_ID",),
     "secret_access_key": ("AWS_SECRET_ACCESS_KEY",),
+    "session_token": ("AWS_SESSION_TOKEN",),
 }
 _ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::(\d+))?(?:/[\w./-]*)?", re.ASCII)
 
@@ -45,8 +48,20 @@ def connect(url: str, config: FarmConfig) -> tuple[S3Store, S3Store]:
             **options,
         )
 
-    # The time that a request takes to send counts as silence, which a slow uplink would exceed.
-    return client(timeout=_ONE_DOWNLOAD, read_timeout=_SILENCE), client(timeout=_ONE_UPLOAD)
+    # With no keys, the variables may say how to get those of the machine's role.
+    with _variables_hidden() if "access_key_id" in options else nullcontext():
+        # The time that a request takes to send counts as silence, which a slow uplink would exceed.
+        return client(timeout=_ONE_DOWNLOAD, read_timeout=_SILENCE), client(timeout=_ONE_UPLOAD)
+
+
+@contextmanager
+def _variables_hidden() -> Iterator[None]:
+    """Keep obstore from adding every `AWS_*` variable to the settings, as it always does."""
+    hidden = {name: os.environ.pop(name) for name in list(os.environ) if name.startswith("AWS_")}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def _options(config: FarmConfig) -> dict[str, Any]:
@@ -54,7 +69,9 @@ def _options(config: FarmConfig) -> dict[str, Any]:
     options = {}
     for name, variables in _VARIABLES.items():
         sources = {f"The `s3-{name.replace('_', '-')}` setting": getattr(config, f"s3_{name}")}
-        sources |= {variable: os.environ.get(variable) for variable in variables}
+        # A token belongs to one key, so that of the variables is not for the settings' key.
+        if not (name == "session_token" and config.s3_access_key_id):
+            sources |= {variable: os.environ.get(variable) for variable in variables}
         if origin := next((origin for origin, value in sources.items() if value), None):
             options[name] = value = sources[origin]
             if name == "endpoint":

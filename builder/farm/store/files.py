@@ -42,13 +42,13 @@ class FileKind(StrEnum):
 
 
 class StoreUnavailable(BuilderError):
-    """AttemptReport that the store cannot be used for now."""
+    """Report that the store cannot be used for now."""
 
     exit_status = 3
 
 
 class NotStored(StoreUnavailable):
-    """AttemptReport that the store works, but lacks a file or has it damaged."""
+    """Report that the store works, but lacks a file or has it damaged."""
 
 
 class Store:
@@ -60,7 +60,10 @@ class Store:
         self._uploads: LocalStore | S3Store
         with self._explained():
             if isinstance(self.location, Path):
-                self._objects = self._uploads = LocalStore(self.location, mkdir=True)
+                if config.store is None:
+                    config.dir.mkdir(0o700, parents=True, exist_ok=True)
+                self.location.mkdir(0o700, parents=True, exist_ok=True)
+                self._objects = self._uploads = LocalStore(self.location)
             else:
                 self._objects, self._uploads = bucket.connect(self.location, config)
 
@@ -113,6 +116,11 @@ class Store:
 
     def read(self, kind: FileKind, sha256: str) -> bytes:
         return b"".join(self.checked_chunks(kind, sha256))
+
+    def check(self, kind: FileKind, sha256: str) -> None:
+        """Read a file to its end. Raises NotStored if it is missing or damaged."""
+        for _ in self.checked_chunks(kind, sha256):
+            pass
 
     def open_log(self, sha256: str) -> gzip.GzipFile:
         return gzip.GzipFile(fileobj=_Reader(self.chunks(FileKind.LOGS, sha256)))

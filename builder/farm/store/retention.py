@@ -45,9 +45,9 @@ def prune(database: Database, store: Store, age: timedelta) -> Pruned:
     count, freed = len(unfinished), sum(unfinished)
     for kind in FileKind:
         settled = now() - _GRACE_PERIOD
-        needed = _needed(database, kind)
+        named = needed(database, kind)
         for sha256, size, written in store.inventory(kind):
-            if sha256 not in needed and written < settled:
+            if sha256 not in named and written < settled:
                 store.delete(kind, sha256)
                 count, freed = count + 1, freed + size
     return Pruned(attempts, count, freed)
@@ -56,19 +56,19 @@ def prune(database: Database, store: Store, age: timedelta) -> Pruned:
 def audit(database: Database, store: Store, *, thorough: bool) -> Iterator[str]:
     """Describe each file that is missing from the store or, if `thorough`, damaged."""
     for kind in FileKind:
-        needed = _needed(database, kind)
+        named = needed(database, kind)
         present = {sha256 for sha256, _, _ in store.inventory(kind)}
-        for sha256 in sorted(needed - present):
+        for sha256 in sorted(named - present):
             yield f"{store.address(kind, sha256)} is missing."
-        for sha256 in sorted(needed & present) if thorough else ():
+        for sha256 in sorted(named & present) if thorough else ():
             try:
-                for _ in store.checked_chunks(kind, sha256):
-                    pass
+                store.check(kind, sha256)
             except NotStored as error:
                 yield error.message
 
 
-def _needed(database: Database, kind: FileKind) -> set[str]:
+def needed(database: Database, kind: FileKind) -> set[str]:
+    """Collect the hashes of the files that the catalogue names."""
     with database.read() as connection:
         return {
             sha256

@@ -1,5 +1,6 @@
 """Say which boards, systems and Python a target is for."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -40,3 +41,18 @@ def describe_target(name: str) -> TargetFacts | None:
     else:
         system = target.description or source.suite
     return TargetFacts(boards, system, source.suite, platform)
+
+
+def better_targets(names: Sequence[str]) -> dict[str, str]:
+    """Map each ARMv6 target to the one that a newer board with the same system should take."""
+    known = {name: facts for name in names if (facts := describe_target(name))}
+
+    def system(facts: TargetFacts) -> object:
+        return facts.suite, facts.platform.architecture, facts.platform.python_series
+
+    newer = {system(f): name for name, f in known.items() if not f.platform.root_needs_newer_cpu}
+    return {
+        name: newer[system(facts)]
+        for name, facts in known.items()
+        if facts.platform.root_needs_newer_cpu and system(facts) in newer
+    }

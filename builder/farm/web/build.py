@@ -9,8 +9,7 @@ from starlette.routing import Route
 from builder.errors import BuilderError
 from builder.farm.db import catalogue
 from builder.farm.store.files import FileKind, Store
-from builder.farm.web import logs, provenance
-from builder.farm.web.install import Installer, Offer
+from builder.farm.web import install, logs, provenance
 from builder.farm.web.render import Paging, number_in, render
 from builder.farm.web.responses import moved
 from builder.farm.web.site import Site
@@ -48,11 +47,13 @@ def _build(site: Site, request: Request) -> Response:
         files = [file for file in every if file.build_id == build.id or file.sha256 == sha256]
         # The commands give the newest wheel, so they belong on its page alone.
         is_preferred = bool(listed) and listed[-1] in files
-        offer = Offer(build.project, build.release_id, build.version, build.target, True)
-        installer = Installer(connection, site.address(request))
+        offer = install.Offer(
+            build.project, build.release_id, build.version, build.yanked, build.target
+        )
+        address = site.address(request)
         values = {
             "job": catalogue.find_job(connection, build.job_id),
-            "installs": installer.installs([offer] if is_preferred else []),
+            "install": install.of_release(connection, address, offer) if is_preferred else None,
             "attempts": Paging.of(request).read(connection, catalogue.attempts_query(build.job_id)),
             "rebuilds": Paging.of(request, "rebuilds").read(
                 connection, catalogue.rebuilds_query(files)
@@ -68,6 +69,7 @@ def _build(site: Site, request: Request) -> Response:
         record=record,
         files=files,
         withdrawn=(files or every)[-1].withdrawn if files or (every and not listed) else None,
+        is_listed=bool(listed),
         preferred=listed[-1] if listed and not is_preferred else None,
         lines=lines,
         more=more,

@@ -5,16 +5,15 @@ from typing import NamedTuple
 
 import sqlalchemy as sa
 
+from builder.farm.db import heartbeats
+from builder.farm.db.catalogue import LAST_ATTEMPT
 from builder.farm.db.database import Row
 from builder.farm.db.schema import Kind, Rebuild, State, files, jobs
-from builder.farm.web.joblist import LAST_ATTEMPT
 
 # Written into the statement: binding fifty numbers takes longer than the query does.
 _IDS = sa.bindparam("ids", expanding=True, literal_execute=True, type_=sa.Integer)
-_JOBS = (
-    sa.select(*jobs.c["release_id", "target", "kind", "state", "reason"])
-    .add_columns(LAST_ATTEMPT.scalar_subquery())
-    .where(jobs.c.release_id.in_(_IDS))
+_JOBS = sa.select(*jobs.c["release_id", "target", "kind", "reason"], LAST_ATTEMPT).where(
+    jobs.c.release_id.in_(_IDS)
 )
 _WHEELS = (
     sa.select(*files.c["release_id", "target", "build_id", "size", "verdict", "withdrawn"])
@@ -44,7 +43,8 @@ def cells(connection: sa.Connection, shown: Sequence[Row]) -> dict[tuple[int, st
             wheels[release, target] = CellItem(State.WITHDRAWN, build, why)
     found = {key: [wheel] for key, wheel in wheels.items()}
     every = {"ids": [release.id for release in shown]}
-    for release, target, kind, state, reason, build in connection.execute(_JOBS, every).all():
+    query = _JOBS.add_columns(heartbeats.true_state(connection))
+    for release, target, kind, reason, build, state in connection.execute(query, every).all():
         is_told = state in (State.BUILT, State.WITHDRAWN) and (release, target) in wheels
         if kind == Kind.BUILD and not is_told:
             entry = CellItem("removed" if state == State.BUILT else state, build, reason)

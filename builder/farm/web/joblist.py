@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from builder.farm.db.catalogue import IS_BUILD_ATTEMPT, IS_LISTED
+from builder.farm.db import heartbeats
+from builder.farm.db.catalogue import IS_BUILD_ATTEMPT, IS_COUNTED, JOB_WARNINGS, LAST_ATTEMPT
 from builder.farm.db.database import Row, Select
 from builder.farm.db.schema import Kind, Outcome, Rebuild, State, builds, files, jobs, releases
 from builder.farm.jobstore import JOBS
 
-LAST_ATTEMPT = sa.select(sa.func.max(builds.c.id)).where(builds.c.job_id == jobs.c.id)
+WARNED = "warned"
 
 
 class Position(NamedTuple):
@@ -49,19 +50,25 @@ def list_jobs(
     query = _positions(jobs.c.since, jobs.c.id, window).where(jobs.c.kind == kind)
     query = query.where(jobs.c.cause == cause) if cause else query
     query = query.where(jobs.c.failure_group == group) if group else query
-    parts = {jobs.c.state: states or list(State), jobs.c.target: window.targets}
-    ids = [row.id for row in _newest(_each_part(connection, query, parts), window)]
-    details = JOBS.add_columns(
-        jobs.c.since.label("moment"), LAST_ATTEMPT.scalar_subquery().label("build_id")
-    )
+    state, wanted = heartbeats.true_state(connection), states or list(State)
+    # A lost worker's job is stored as running.
+    stored = {*wanted, State.RUNNING} if State.QUEUED in wanted else wanted
+    parts = {jobs.c.state: list(stored), jobs.c.target: window.targets}
+    found = _each_part(connection, query.where(state.in_(wanted)), parts)
+    ids = [row.id for row in _newest(found, window)]
+    details = JOBS.add_columns(jobs.c.since.label("moment"), LAST_ATTEMPT.label("build_id"))
+    details = details.add_columns(state.label("true_state"), JOB_WARNINGS)
     return _newest(connection.execute(details.where(jobs.c.id.in_(ids))), window)
 
 
 def list_wheels(connection: sa.Connection, window: Window, verdict: str | None) -> list[Row]:
-    """List the wheels on the index. `id` is that of the build."""
+    """List the wheels on the index, or those that have a verdict or are `WARNED`."""
     query = _positions(files.c.published, files.c.build_id, window).join_from(files, releases)
-    query = query.add_columns(*files.c["target", "filename", "size", "verdict"])
-    query = query.add_columns(*releases.c["project", "version"]).where(IS_LISTED)
+    query = query.add_columns(*files.c["target", "filename", "size", "verdict", "warnings"])
+    query = query.add_columns(*releases.c["project", "version"]).where(IS_COUNTED)
+    if verdict == WARNED:
+        query = query.where(files.c.warned == sa.true())
+        return _newest(_each_part(connection, query, {files.c.target: window.targets}), window)
     verdicts = [verdict] if verdict else list(Rebuild)
     parts = {files.c.verdict: verdicts, files.c.target: window.targets}
     return _newest(_each_part(connection, query, parts), window)
@@ -79,7 +86,7 @@ def list_attempts(
         _positions(builds.c.finished, builds.c.id, window).join_from(builds, jobs).join(releases)
     )
     query = query.add_columns(*builds.c["outcome", "cause", "message"], jobs.c.target)
-    query = query.add_columns(*releases.c["project", "version"])
+    query = query.add_columns(*releases.c["project", "version", "removed"])
     query = query.where(builds.c.finished >= since, IS_BUILD_ATTEMPT)
     query = query.where(jobs.c.target.concat("").in_(window.targets))
     query = query.where(builds.c.outcome == Outcome(outcome)) if outcome else query

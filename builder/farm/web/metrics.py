@@ -1,4 +1,4 @@
-"""AttemptReport the farm's state to Prometheus."""
+"""Report the farm's state to Prometheus."""
 
 from collections.abc import Iterator
 
@@ -40,6 +40,7 @@ class _Collector:
         for name, description, value in (
             ("files", "Wheels listed.", totals.files),
             ("files_bytes", "Size of the wheels listed.", totals.size),
+            ("warned_files", "Listed wheels that have a warning.", totals.warned),
             ("failed_rebuilds", "Listed wheels whose rebuild failed.", totals.failed_rebuilds),
             ("watches", "Projects watched.", totals.watches),
             (

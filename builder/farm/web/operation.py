@@ -11,7 +11,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from builder.errors import Cause
-from builder.farm.db import applications, catalogue, status
+from builder.farm.db import catalogue, status, trees
 from builder.farm.db.database import Row
 from builder.farm.db.failures import GROUP_ID
 from builder.farm.db.schema import Kind, Outcome, Rebuild, State
@@ -35,7 +35,7 @@ def _jobs(site: Site, request: Request) -> Response:
     with site.database.read() as connection:
         targets = list(catalogue.target_serials(connection))
     target, cause = _choice(request, "target", targets), _choice(request, "cause", list(Cause))
-    wheel = _choice(request, "wheel", ["listed", *Rebuild])
+    wheel = _choice(request, "wheel", ["listed", joblist.WARNED, *Rebuild])
     span = _choice(request, "span", charts.SPANS)
     outcome = _choice(request, "outcome", [Outcome.BUILT, Outcome.FAILED])
     kind = Kind(_choice(request, "kind", list(Kind)) or Kind.BUILD)
@@ -81,15 +81,16 @@ def _queue(site: Site, request: Request) -> Response:
     paging = Paging.of(request)
     with site.database.read() as connection:
         targets = list(catalogue.target_serials(connection))
-        apps = Paging.of(request, "applications", 20).read(connection, applications.listing_query())
+        apps = Paging.of(request, "applications", 20).read(connection, trees.named_query())
         values = {
-            "applications": apps._replace(rows=applications.progress(connection, apps.rows)),
+            "applications": apps._replace(rows=trees.readiness(connection, apps.rows)),
             "workers": status.workers(connection),
             "running": status.running_jobs(connection),
             "queued": paging.page(
                 joblist.list_queue(connection, targets, paging.offset, paging.limit)
             ),
             "watches": Paging.of(request, "watches").read(connection, watchlist.failing_query()),
+            "watched": Paging.of(request, "watched").read(connection, watchlist.named_query()),
         }
     return render(site, request, "queue", figures=site.figures(), **values)
 

@@ -12,7 +12,7 @@ from starlette.responses import Response
 from builder.farm.db import catalogue, schema
 from builder.farm.db.database import Row
 from builder.farm.store.files import Store
-from builder.farm.store.requires import stored_columns
+from builder.farm.store.wheels import stored_columns
 from builder.farm.web.responses import conditional, project_name, tagged
 from builder.farm.web.site import Site
 from builder.index.addresses import default_index

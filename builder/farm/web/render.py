@@ -12,9 +12,12 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from builder.farm.db.database import Select, now
+from builder.farm.intake.watchlist import describe_rule
 from builder.farm.web.boards import describe_target
+from builder.farm.web.install import remedy
 from builder.farm.web.site import Site
 from builder.util.text import format_size, printable
+from builder.util.url_secrets import HIDDEN
 
 ROWS = 50
 
@@ -106,11 +109,13 @@ _TEMPLATES = jinja2.Environment(
     lstrip_blocks=True,
     auto_reload=False,
 )
+_TEMPLATES.globals |= {"remedy": remedy, "hidden": HIDDEN}
 _TEMPLATES.filters |= {
     "size": format_size,
     "count": "{:,}".format,
     "duration": _duration,
     "ago": _ago,
     "plain": printable,
+    "rule": describe_rule,
     "described": describe_target,
 }

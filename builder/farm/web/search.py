@@ -1,7 +1,8 @@
 """Find projects by what people type or paste."""
 
 import re
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -14,10 +15,22 @@ from rapidfuzz.distance import OSA
 from builder.farm.db.database import Row
 from builder.farm.db.schema import projects
 
-_COMMAND = re.compile(r"^.*?\bpip[\d.]* install (?:-U |--upgrade )?")
+_COMMAND = re.compile(r"^.*?\b(?:pip[\dx.]* install|(?:uv|poetry|pdm) add|apt(?:-get)? install) ")
+# pip's options that take a value, which would otherwise be read as the project.
+_OPTION = re.compile(
+    r"""(?<!\S)(?:(?:-[cCfirt]|--(?:(?:extra-)?index-url|find-links|trusted-host|(?:no|only)-binary
+    |target|prefix|root|platform|python(?:-version)?|constraint|requirement|config-settings|proxy
+    |cache-dir|upgrade-strategy|(?:default-)?timeout|retries|cert))\s+\S+|--?[a-zA-Z]\S*)""",
+    re.VERBOSE,
+)
+_PROJECT_URL = re.compile(r"\S*?/(?:project|simple|pypi|p)/([^/?#\s]+)(?:/(\d[^/?#\s]*))?")
+_OTHER_URL = re.compile(r"\S*://[^/]+/(?:[^/?#]+/)?([^/?#@\s]+?)(?:\.git)?(?:[/?#@]|$)")
+_FIRST_REQUIREMENT = re.compile(r"""\s*(?:'([^']*)|"([^"]*)|(\S*))""")
+_DEBIAN_PREFIX = re.compile(r"^python3?-")
 _NAME_AND_VERSIONS = re.compile(r"([^\[(<>=!~;@#]*)(?:\[[^\]]*\])?\s*\(?([<>=!~][^;#)\\]*)?")
-_NAME_AND_NUMBER = re.compile(r"(.*\S)\s+v?(\d+(?:\.\w+)+)")
+_NAME_AND_NUMBER = re.compile(r"(.*\S)\s+v?(\d+(?:\.\w+)*)")
 _SUGGESTIONS = 5
+_SHORTEST_START = 4
 
 
 class Query(NamedTuple):
@@ -28,17 +41,30 @@ class Query(NamedTuple):
 
 
 def parse_query(text: str) -> Query:
-    """Read a name, a requirement, a `pip install` line, or the name of a wheel or an sdist."""
-    text = _COMMAND.sub("", text).strip(" '\"")
+    """Read a name, a requirement, an install command, a project's URL or a file's name."""
+    if command := _COMMAND.match(text):
+        text = "".join(_FIRST_REQUIREMENT.findall(_OPTION.sub("", text[command.end() :]))[0])
+    text = text.strip(" '\"")
     for parse in (parse_wheel_filename, parse_sdist_filename):
         with suppress(ValueError):
-            name, version, *_ = parse(text.rpartition("/")[2])
+            name, version, *_ = parse(text.partition("#")[0].rpartition("/")[2])
             return Query(name, SpecifierSet(f"=={version}"))
+    if url := _PROJECT_URL.match(text) or _OTHER_URL.match(text):
+        text = "==".join(filter(None, url.groups()))
     if match := _NAME_AND_NUMBER.fullmatch(text):
-        text = f"{match[1].rstrip('-')}=={match[2]}" if match[1][-1].isalnum() else text
+        # People who write 3.0 mean any of 3.0.0, 3.0.1 and so on.
+        series = ".*" if re.fullmatch(r"\d+(\.\d+)?", match[2]) else ""
+        text = f"{match[1]}=={match[2]}{series}" if match[1][-1].isalnum() else text
     words, versions = _NAME_AND_VERSIONS.findall(text)[0]
     normalised = re.sub(r"[-_.\s]+", "-", words.strip().lower())
     return Query(normalised, parse_versions(versions.partition(" --")[0]))
+
+
+def readings(query: Query) -> Iterator[Query]:
+    """Yield the query, and then what it means if it names a Debian package."""
+    yield query
+    if (bare := _DEBIAN_PREFIX.sub("", query.name)) != query.name:
+        yield from (query._replace(name=name) for name in (bare, f"py{bare}", f"python-{bare}"))
 
 
 def parse_versions(text: str) -> SpecifierSet:
@@ -66,11 +92,20 @@ def all_names(connection: sa.Connection) -> Sequence[str]:
 
 
 def similar(connection: sa.Connection, name: str, names: Sequence[str]) -> list[Row]:
-    """Find the projects that `name` may be a misspelling of, the closest first."""
-    slips = min(3, (len(name) + 3) // 4)
-    close = process.extract(
-        name, names, scorer=OSA.distance, score_cutoff=slips, limit=_SUGGESTIONS
-    )
-    order = [match for match, *_ in close]
+    """Find the projects whose names, or their starts, `name` may misspell. The closest is first."""
+    order = _close(name, names, min(3, (len(name) + 3) // 4))
+    if not order and len(name) >= _SHORTEST_START:
+        # Only those with the same first letter, as cutting every name would be slow.
+        alike = names[bisect_left(names, name[0]) : bisect_left(names, f"{name[0]}\x7f")]
+        order = _close(name, alike, 1, lambda each: each[: len(name)])
     found = connection.execute(projects.select().where(projects.c.name.in_(order)))
     return sorted(found, key=lambda project: order.index(project.name))
+
+
+def _close(
+    name: str, names: Sequence[str], slips: int, cut: Callable[[str], str] | None = None
+) -> list[str]:
+    matches = process.extract(
+        name, names, scorer=OSA.distance, processor=cut, score_cutoff=slips, limit=_SUGGESTIONS
+    )
+    return [match for match, *_ in matches]

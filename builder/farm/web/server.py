@@ -1,9 +1,10 @@
 """Assemble the web application, and serve it."""
 
+import asyncio
 import logging
 import socket
 from collections.abc import Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from importlib import resources
 from typing import Any
 from urllib.parse import quote
@@ -29,6 +30,7 @@ from builder.farm.web.index import Index
 from builder.farm.web.render import render
 from builder.farm.web.responses import conditional, moved, tagged
 from builder.farm.web.site import Site
+from builder.farm.worker import old_wheels
 
 log = logging.getLogger(__name__)
 
@@ -53,6 +55,9 @@ def server_task(config: FarmConfig) -> Task:
     def serve(stop: Stop) -> None:
         database = Database(config)
         site = Site(config, database, open_store(config, database, claim=False))
+        # Workers do this too, which serves a server that may not write.
+        with suppress(BuilderError):
+            old_wheels.judge(database, site.store, most=old_wheels.WHILE_ONE_WAITS)
         with closing(database), closing(site):
             app = create_app(site)
             options = uvicorn.Config(
@@ -117,7 +122,9 @@ class _Guarded:
 
         # PostgreSQL refuses to compare text that holds a NUL.
         app = PlainTextResponse("Bad path.\n", 400) if "\0" in scope["path"] else self._app
-        await app(scope, receive, send_guarded)
+        # The server cancels a download that is stalled when it has to stop.
+        with suppress(asyncio.CancelledError):
+            await app(scope, receive, send_guarded)
 
 
 def _static() -> Iterator[Route]:

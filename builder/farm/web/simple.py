@@ -12,6 +12,10 @@ JSON = "application/vnd.pypi.simple.v1+json"
 HTML = "application/vnd.pypi.simple.v1+html"
 
 _API_VERSION = "1.1"
+_HTML_START = (
+    '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+    f'<meta name="pypi:repository-version" content="{_API_VERSION}">\n'
+)
 
 
 def root_html(projects: Sequence[str]) -> bytes:
@@ -34,6 +38,11 @@ def project_json(project: str, files: Sequence[Row]) -> bytes:
         versions=list(dict.fromkeys(file.version for file in files)),
         files=[_entry(file) for file in files],
     )
+
+
+def is_page(content: bytes) -> bool:
+    """Tell whether this starts as the pages that are rendered here do."""
+    return content.startswith((_HTML_START.encode(), _document().removesuffix(b"}")))
 
 
 def _anchor(file: Row) -> str:
@@ -69,9 +78,5 @@ def _document(**content: object) -> bytes:
 
 
 def _page(title: str, anchors: Iterable[str]) -> bytes:
-    head = (
-        '<!DOCTYPE html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
-        f'<meta name="pypi:repository-version" content="{_API_VERSION}">\n'
-        f"<title>{escape(title)}</title>\n</head>\n<body>\n"
-    )
+    head = f"{_HTML_START}<title>{escape(title)}</title>\n</head>\n<body>\n"
     return (head + "".join(f"{anchor}<br>\n" for anchor in anchors) + "</body>\n</html>\n").encode()

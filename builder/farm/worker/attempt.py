@@ -15,12 +15,13 @@ from builder.farm.db.database import Row, now
 from builder.farm.db.schema import Outcome
 from builder.farm.intake import options
 from builder.farm.store.files import FileKind, Store
+from builder.farm.store.wheels import plain
 from builder.farm.worker.provenance import sign_build, sign_rebuild, store_bill
 from builder.farm.worker.publish import StoredWheel, store_wheel
 from builder.provenance.files import signer_for
+from builder.records.model import Record, Verdict
 from builder.reproduce.verify import Verification
 from builder.settings import Settings
-from builder.util.text import printable, without_credentials
 
 log = logging.getLogger(__name__)
 
@@ -61,9 +62,11 @@ class AttemptReport:
     original_id: int | None = None
     differences: list[dict[str, str]] = field(default_factory=list)
     wheel: StoredWheel | None = None
+    broken: set[str] = field(default_factory=set)
+    """The kinds of warning for which the wheel was refused."""
 
     def fail(self, cause: Cause, message: str) -> None:
-        self.outcome, self.cause, self.message = Outcome.FAILED, cause, _plain(message)
+        self.outcome, self.cause, self.message = Outcome.FAILED, cause, plain(message)
 
 
 @dataclass(frozen=True)
@@ -77,8 +80,8 @@ class Runner:
 
     def inputs_keys(self, job: Row) -> InputsKeys:
         settings = self._settings_for(job)
-        plain = digest(self.pipeline.inputs_key(_spec(job), settings), job.sdist)
-        return InputsKeys(plain, digest(plain, [getattr(settings, name) for name in _LIMITS]))
+        key = digest(self.pipeline.inputs_key(_spec(job), settings), job.sdist)
+        return InputsKeys(key, digest(key, [getattr(settings, name) for name in _LIMITS]))
 
     def build(self, job: Row, cancel: threading.Event) -> AttemptReport:
         def work(report: AttemptReport, folder: Path) -> None:
@@ -86,14 +89,15 @@ class Runner:
             result = self.pipeline.build(_spec(job), settings, cancel=cancel, shared=self.shared)
             report.log_sha256 = self.store.put_log(result.log)
             report.record_sha256 = self.store.put(FileKind.RECORDS, result.record_file)
-            if failure := result.record.failure:
-                report.fail(failure.cause, failure.message)
+            if refusal := _refusal(result.record):
+                report.fail(*refusal)
+                report.broken = _broken_kinds(result.record)
             elif result.wheel:
                 report.outcome = Outcome.BUILT
                 try:
                     report.wheel = store_wheel(self.store, result.record, result.wheel)
-                except BuildFailure as refusal:
-                    report.fail(refusal.cause, refusal.message)
+                except BuildFailure as failure:
+                    report.fail(failure.cause, failure.message)
             if report.wheel and result.wheel:
                 store, record = self.store, result.record
                 report.bill_sha256 = store_bill(store, record, result.wheel, settings)
@@ -120,7 +124,7 @@ class Runner:
             verification = self.pipeline.verify(record, settings, cancel=cancel)
             report.outcome = Outcome.REPRODUCED if verification.reproduced else Outcome.DIFFERS
             report.differences = [
-                {"member": _plain(difference.member), "summary": _plain(difference.summary)}
+                {"member": plain(difference.member), "summary": plain(difference.summary)}
                 for difference in verification.differences[:_MAX_DIFFERENCES]
             ]
             if signer and verification.reproduced:
@@ -165,5 +169,13 @@ def _spec(job: Row) -> str:
     return f"{job.project}=={job.version}"
 
 
-def _plain(text: str) -> str:
-    return printable(" ".join(without_credentials(text).split()))[:2000]
+def _refusal(record: Record) -> tuple[Cause, str] | None:
+    """Say why a build's wheel is not to be published, if it is not."""
+    if failure := record.failure:
+        return failure.cause, failure.message
+    fatal = (each for each in record.warnings if each.is_fatal)
+    return next(((each.cause or Cause.BAD_WHEEL, each.message) for each in fatal), None)
+
+
+def _broken_kinds(record: Record) -> set[str]:
+    return {w.kind for w in record.warnings if w.is_fatal and w.verdict is Verdict.BROKEN}

@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from builder.errors import BuilderError, Cause
 from builder.farm.db import heartbeats
 from builder.farm.db.database import now
-from builder.farm.db.schema import ACTIVE, Kind, State, builds, jobs, releases
+from builder.farm.db.schema import ACTIVE, Kind, State, applications, builds, jobs, releases
 from builder.farm.jobstore import JOBS, JobStore, describe
 from builder.farm.queue import Executor
 from builder.farm.worker.attempt import Runner
@@ -40,7 +40,7 @@ def requeue_orphans(jobstore: JobStore, executor: Executor) -> None:
 
 
 def fail_abandoned(jobstore: JobStore) -> None:
-    """Fail the jobs that DBOS has given up, before they take down any more workers."""
+    """Fail the jobs and trees that DBOS has given up, before they take down any more workers."""
     message = "Every worker that took this job was lost before it finished."
     for entry in jobstore.queue.given_up():
         with jobstore.transaction() as transaction:
@@ -48,7 +48,13 @@ def fail_abandoned(jobstore: JobStore) -> None:
             for job in transaction.find(same, jobs.c.state.in_(ACTIVE)):
                 transaction.fail(job, Cause.HOST, message)
                 log.warning("%s: failed: %s: %s", describe(job), Cause.HOST, message)
-        jobstore.queue.forget(entry)
+        jobstore.queue.forget(entry.workflow_id)
+    for workflow_id, key in jobstore.queue.given_up_trees().items():
+        with jobstore.database.write() as connection:
+            problem = "Every worker that tried to resolve it was lost before it finished."
+            update = applications.update().where(applications.c.id == key)
+            connection.execute(update, {"due": None, "checked": now(), "problem": problem})
+        jobstore.queue.forget(workflow_id)
 
 
 def review_failures(jobstore: JobStore, runner: Runner, targets: Sequence[str]) -> None:

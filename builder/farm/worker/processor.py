@@ -13,17 +13,18 @@ import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cancelled, Cause
 from builder.farm.config import FarmConfig
-from builder.farm.db import applications, heartbeats
+from builder.farm.db import heartbeats
 from builder.farm.db.catalogue import note_verdict, published_build
 from builder.farm.db.database import DatabaseUnavailable, Row, now
 from builder.farm.db.failures import failure_columns
 from builder.farm.db.releases import lock_project
 from builder.farm.db.schema import ACTIVE, Kind, Outcome, Rebuild, State, builds, jobs
+from builder.farm.intake import applications
 from builder.farm.intake.submit import request_verification
 from builder.farm.jobstore import JobStore, Transaction, describe
 from builder.farm.queue import QueueEntry
 from builder.farm.worker.attempt import AttemptReport, Runner
-from builder.farm.worker.publish import StoredWheel, list_wheel
+from builder.farm.worker.publish import StoredWheel, list_wheel, withdraw_alike
 
 log = logging.getLogger(__name__)
 
@@ -138,6 +139,8 @@ class JobProcessor:
         row |= {"job_id": job.id, "worker": self.worker, "finished": now()}
         added = transaction.connection.execute(builds.insert().returning(builds.c.id), row)
         build_id = added.scalar_one()
+        if report.broken:
+            withdraw_alike(transaction.connection, job, report.broken, report.message)
         if report.cause:
             self._fail(transaction, job, report.cause, report.message)
             return
@@ -156,7 +159,7 @@ class JobProcessor:
         names, withdrawn = list_wheel(transaction.connection, job, build_id, wheel)
         if withdrawn is None:
             transaction.finish(job, State.BUILT, faults=0)
-            applications.note_wheel(transaction.connection, job)
+            applications.note_wheel(transaction, job)
             if self._is_sampled(wheel):
                 request_verification(transaction, job)
             return f"published {', '.join(names)}"
@@ -184,13 +187,22 @@ class JobProcessor:
 
     def _commit(self, change: Callable[[Transaction], T]) -> T:
         """Run a transaction, waiting as long as the database is down: it may save a long build."""
-        while True:
-            try:
-                with self.jobstore.transaction() as transaction:
-                    return change(transaction)
-            except DatabaseUnavailable as error:
-                log.warning("%s Waiting for it.", error.message)
-                time.sleep(self.config.heartbeat)
+
+        def attempt() -> T:
+            with self.jobstore.transaction() as transaction:
+                return change(transaction)
+
+        return outlasting_outages(attempt, self.config.heartbeat)
+
+
+def outlasting_outages(action: Callable[[], T], pause: float) -> T:
+    """Repeat an action for as long as it finds the database down."""
+    while True:
+        try:
+            return action()
+        except DatabaseUnavailable as error:
+            log.warning("%s Waiting for it.", error.message)
+            time.sleep(pause)
 
 
 def is_for_others(connection: sa.Connection, original: Row, worker: str) -> bool:

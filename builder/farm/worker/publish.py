@@ -2,6 +2,7 @@
 
 import re
 import zipfile
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -16,7 +17,7 @@ from builder.farm.db.database import Row, now
 from builder.farm.db.releases import listing_changed
 from builder.farm.db.schema import files, projects
 from builder.farm.store.files import FileKind, Store
-from builder.farm.store.requires import requirement_columns
+from builder.farm.store.wheels import record_columns, requirement_columns
 from builder.records.model import Record
 from builder.util.metadata import MAX_METADATA_SIZE, dist_info_folders
 from builder.util.text import printable
@@ -54,6 +55,7 @@ def store_wheel(store: Store, record: Record, wheel: Path) -> StoredWheel:
         "builder_abi": record.platform.python_abi,
         "apt_dependencies": list(record.apt_dependencies),
         **requirement_columns(metadata),
+        **record_columns(record),
     }
     return StoredWheel(filenames, printable(fields.get("summary", ""))[:500], columns)
 
@@ -63,21 +65,50 @@ def list_wheel(
 ) -> Publication:
     """List a wheel of a locked project as the one that installers prefer.
 
-    Bytes that were withdrawn stay so, under any name.
+    Bytes that an operator withdrew stay so, under any name.
     """
     is_first = not listed_files(connection, job.project, job.target)
-    same_bytes = files.select().where(of_job(job), files.c.sha256 == wheel.columns["sha256"])
-    earlier = connection.execute(same_bytes).all()
+    same_bytes = of_job(job) & (files.c.sha256 == wheel.columns["sha256"])
+    # This build's checks are the later word on these bytes.
+    findings = {name: wheel.columns[name] for name in ("warnings", "warned", "sdist_sha256")}
+    connection.execute(files.update().where(same_bytes), findings)
+    cleared = {"withdrawn": None, "broken": False}
+    connection.execute(files.update().where(same_bytes, files.c.broken), cleared)
+    earlier = connection.execute(files.select().where(same_bytes)).all()
     withdrawn = next((file.withdrawn for file in earlier if file.withdrawn is not None), None)
     columns = wheel.columns | {"build_id": build_id, "withdrawn": withdrawn}
     columns |= {"verdict": earlier[0].verdict} if earlier else {}
-    names = [_list_as(connection, job, name, columns) for name in wheel.filenames]
+    names = [
+        _list_as(connection, job, name, columns | {"is_alias": position > 0})
+        for position, name in enumerate(wheel.filenames)
+    ]
     if wheel.summary and withdrawn is None:
         project = projects.update().where(projects.c.name == job.project)
         connection.execute(project, {"summary": wheel.summary})
     if is_first:
         listing_changed(connection, job.target)
     return Publication(names, withdrawn)
+
+
+def withdraw_as_broken(
+    connection: sa.Connection, job: Row, reason: str, chosen: sa.ColumnElement[bool]
+) -> bool:
+    """Take these of a job's files off the index. Return whether any was on it."""
+    listed = files.update().where(of_job(job), chosen, files.c.withdrawn.is_(None))
+    if changed := connection.execute(listed, {"withdrawn": reason, "broken": True}).rowcount:
+        listing_changed(connection, job.target)
+    return bool(changed)
+
+
+def withdraw_alike(connection: sa.Connection, job: Row, kinds: Collection[str], why: str) -> None:
+    """Withdraw a job's earlier wheels that have a warning which a new build has found fatal."""
+    earlier = sa.select(files.c.filename, files.c.warnings).where(of_job(job))
+    names = [
+        name
+        for name, warnings in connection.execute(earlier)
+        if any(warning["kind"] in kinds for warning in warnings)
+    ]
+    withdraw_as_broken(connection, job, why, files.c.filename.in_(names))
 
 
 def _list_as(connection: sa.Connection, job: Row, filename: str, columns: dict[str, object]) -> str:

@@ -14,21 +14,21 @@ import sqlalchemy as sa
 
 from builder.errors import BuilderError, Cause
 from builder.farm.config import FarmConfig
-from builder.farm.db import applications, heartbeats
+from builder.farm.db import heartbeats, trees
 from builder.farm.db.catalogue import published_build
 from builder.farm.db.database import Database, DatabaseUnavailable, now
 from builder.farm.db.schema import ACTIVE, Kind, State, jobs
-from builder.farm.intake import watch, watchlist
+from builder.farm.db.schema import applications as tree_table
+from builder.farm.intake import applications, watch, watchlist
 from builder.farm.intake.deps import DependencyQueuer
 from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop, Task
 from builder.farm.queue import Executor, Queue, QueueEntry, QueueName
-from builder.farm.store import requires
 from builder.farm.store.files import open_store
-from builder.farm.worker import maintenance
+from builder.farm.worker import maintenance, old_wheels
 from builder.farm.worker.attempt import AttemptReport, Pipeline, Runner
 from builder.farm.worker.capacity import WorkerPlan, plan_worker, shortage
-from builder.farm.worker.processor import JobProcessor, is_for_others
+from builder.farm.worker.processor import JobProcessor, is_for_others, outlasting_outages
 from builder.farm.worker.shared import FarmWheels
 from builder.provenance.files import signer_for
 from builder.settings import Settings
@@ -75,7 +75,8 @@ class Slot:
         self._processor = JobProcessor(
             self._jobstore, self._runner, config, plan.name, self._id, lambda: stop.requested
         )
-        self._deps = DependencyQueuer(self._jobstore, store, config)
+        self._deps = DependencyQueuer(self._jobstore, config)
+        self._resolving = threading.Lock()
         self._queues = [QueueName(kind, target) for target in plan.targets for kind in Kind]
         self._changed = threading.Condition()
         self._work: _Work | None = None
@@ -89,14 +90,21 @@ class Slot:
 
     def run(self, *, drain: bool, reviews: bool) -> None:
         """Work until told to stop or, with `drain`, until its targets have nothing left to do."""
-        self._jobstore.queue.declare(self._queues)
+        queues = [*self._queues, *(QueueName(None, target) for target in self._plan.targets)]
+        self._jobstore.queue.declare(queues)
         self._update_pause()
         self._report()
         self._executor = Executor(
-            self._database, self._id, self._queues, on_entry=self._on_entry, on_schedule=self._watch
+            self._database,
+            self._id,
+            queues,
+            on_entry=self._on_entry,
+            on_tree=self._on_tree,
+            on_schedule=self._watch,
         )
         watchlist.apply_schedules(self._jobstore, self._config.schedule)
         heart = self._repeat(self._beat, self._config.heartbeat)
+        self._repeat(self._ask_for_a_tree, _IDLE)
         if reviews:
             self._repeat(self._review, _REVIEW_EVERY)
         else:
@@ -137,7 +145,6 @@ class Slot:
         if self._paused:
             return False
         taken = self._taken
-        self._deps.take_one(self._plan.settings, self._plan.targets, self._id)
         for queue in self._ready_queues():
             for seconds in _POLL_DELAYS:
                 with self._changed:
@@ -166,7 +173,7 @@ class Slot:
         targets = self._plan.targets
         # One statement, as a job that ends can leave an application due, and that one more jobs.
         left = sa.exists().where(jobs.c.state.in_(ACTIVE), jobs.c.target.in_(targets))
-        left_to_resolve = sa.exists().where(applications.is_pending(targets))
+        left_to_resolve = sa.exists().where(trees.is_due(targets))
         with self._database.read() as connection:
             return not connection.scalar(sa.select(left | left_to_resolve))
 
@@ -188,6 +195,20 @@ class Slot:
             with self._changed:
                 self._work = None
                 self._changed.notify_all()
+
+    def _ask_for_a_tree(self) -> None:
+        """Resolve trees beside the builds, so that a long build does not hold up a page."""
+        if self._paused or self._resolving.locked() or self._stop.requested:
+            return
+        due = sa.select(tree_table.c.target).where(trees.is_due(self._plan.targets))
+        with suppress(DatabaseUnavailable), self._database.read() as connection:
+            for target in connection.scalars(due.where(tree_table.c.due <= now()).distinct()):
+                self._executor.ask(QueueName(None, target))
+
+    def _on_tree(self, key: str) -> None:
+        with self._resolving:
+            take = partial(self._deps.take, key, self._plan.settings)
+            outlasting_outages(take, self._config.heartbeat)
 
     def _pause_if_faulty(self, report: AttemptReport) -> None:
         """Pause after a fault of this host, which would otherwise use up every job's attempts."""
@@ -233,10 +254,14 @@ class Slot:
     def _review(self) -> None:
         try:
             maintenance.review_failures(self._jobstore, self._runner, self._plan.targets)
+            old_wheels.judge(self._database, self._runner.store)
+            with self._database.read() as connection:
+                stale_pages = applications.find_stale_pages(connection)
+            with self._jobstore.transaction() as transaction:
+                applications.refresh(transaction, stale_pages)
         finally:
             self._reviewed.set()
         self._jobstore.queue.forget_finished(now() - timedelta(seconds=_REVIEW_EVERY))
-        requires.fill_in(self._database, self._runner.store)
 
     def _repeat(self, chore: Callable[[], None], interval: float) -> threading.Thread:
         def loop() -> None:

@@ -1,20 +1,21 @@
-"""Read what a wheel requires, for the catalogue."""
+"""Read, for the catalogue, what a wheel requires and what its record says of it."""
 
-import sqlalchemy as sa
+from collections.abc import Iterable
+
 from packaging.metadata import parse_email
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.farm.db.database import Database
-from builder.farm.db.schema import files
+from builder.errors import WarningKind
 from builder.farm.store.files import FileKind, NotStored, Store
 from builder.index.filenames import parse_requirement
+from builder.records.model import BuildWarning, Record
 from builder.util.metadata import without_description
 from builder.util.text import printable, without_credentials
+from builder.util.url_secrets import without_secrets
 
 _MOST = 1000
 _LONGEST = 1000
-_BATCH = 200
 
 
 def requirement_columns(metadata: bytes) -> dict[str, list[str]]:
@@ -39,18 +40,21 @@ def stored_columns(store: Store, metadata_sha256: str) -> dict[str, list[str]] |
         return None
 
 
-def fill_in(database: Database, store: Store) -> None:
-    """Fill in the requirements of the wheels that were listed before the catalogue had them."""
-    unread = sa.select(files.c.build_id, files.c.metadata_sha256).order_by(files.c.build_id)
-    unread = unread.where(files.c.requires_dist.is_(None)).limit(_BATCH)
-    last = 0
-    while True:
-        with database.read() as connection:
-            if not (batch := connection.execute(unread.where(files.c.build_id > last)).all()):
-                return
-        last = batch[-1].build_id
-        read = ((build, stored_columns(store, sha256)) for build, sha256 in batch)
-        if rows := [{"build": build, **columns} for build, columns in read if columns]:
-            with database.write() as connection:
-                update = files.update().where(files.c.build_id == sa.bindparam("build"))
-                connection.execute(update, rows)
+def record_columns(record: Record) -> dict[str, object]:
+    warnings = warning_column(record.warnings)
+    sdist = record.source.sha256 if record.source else None
+    return {"sdist_sha256": sdist, "warnings": warnings, "warned": bool(warnings)}
+
+
+def warning_column(warnings: Iterable[BuildWarning]) -> list[dict[str, str]]:
+    """Keep the warnings that are about a wheel, and not about the circumstances of its build."""
+    return [
+        {"kind": str(each.kind), "message": plain(each.message)}
+        for each in warnings
+        if each.kind in list(WarningKind)
+    ]
+
+
+def plain(text: str) -> str:
+    """Make one line that a page may show."""
+    return printable(" ".join(without_secrets(text).split()))[:2000]
