@@ -2,6 +2,7 @@
 
 import re
 
+from builder.machines import MACHINES
 from builder.piplog import releases
 from builder.piplog.releases import Release
 
@@ -11,8 +12,9 @@ _USING_PIP = re.compile(r"Using pip \S+ from .* \(python (\d\.\d{1,2})\)")
 _USING_A_SANDBOX = re.compile(r"Using a sandbox for (\w+) \(python (\d\.\d{1,2})\)")
 _PYTHON_TAG = re.compile(r"-cp(\d)(\d{1,2})-cp\d")
 _PYTHON_PATH = re.compile(r"(?:/python|cpython-|different Python \()([23])\.?(\d{1,2})\b")
-_MACHINE = re.compile(r"linux[\d_]{0,8}[_-](armv[678]l|aarch64|x86_64|i686)")
-_TRIPLET = re.compile(r"(arm|aarch64|x86_64)-linux-gnu")
+_MACHINE = re.compile(rf"linux[\d_]{{0,8}}[_-](armv\dl|{'|'.join(MACHINES)})")
+_BY_FAMILY = {row.family: row.name for row in reversed(MACHINES.values())}
+_TRIPLET = re.compile(rf"({'|'.join(_BY_FAMILY)})-linux-gnu")
 _WHEEL_FILE = re.compile(
     r"(?:Downloading|Using cached|Processing|Found link) (\S+\.whl)(#\S+)?(?: |$)"
 )
@@ -64,7 +66,7 @@ class Clues:
             if machine := _MACHINE.search(text):
                 self._seen_machine = machine[1]
             elif not self._triplet_machine and (triplet := _TRIPLET.search(text)):
-                self._triplet_machine = "armv7l" if triplet[1] == "arm" else triplet[1]
+                self._triplet_machine = _BY_FAMILY[triplet[1]]
 
     def note_wheel(self, filename: str, sha256: str | None, *, used: bool = True) -> None:
         """Take note of a wheel that fits the log's machine."""

@@ -30,8 +30,7 @@ class Edge:
 
 def kernels_of(platform: Platform) -> list[Platform]:
     """List the platform as each kernel shows it. A 32-bit system may run on a 64-bit kernel."""
-    newer = ["armv7l", "armv8l", "aarch64"] if platform.machine.startswith("armv") else []
-    machines = dict.fromkeys([platform.machine, *newer])
+    machines = [platform.machine, *platform.hardware.newer_kernels]
     return [msgspec.structs.replace(platform, machine=machine) for machine in machines]
 
 

@@ -165,9 +165,9 @@ class _Tracer:
                 ]
             case ast.Attribute(value, "get" | "items" | "values" | "format" | "encode" | "split"):
                 parts = [value]
-            case ast.Attribute(_, name):
+            case ast.Attribute(ast.Name(), name):
                 return [*self._shared(name, scope)]
-            case ast.Subscript(value):
+            case ast.Attribute(value) | ast.Subscript(value):
                 parts = [value]
             case ast.Dict(_, values):
                 parts = values

@@ -76,10 +76,10 @@ def test_a_64_bit_extension(look):
         ("armv7", ARMV7, None, False),
         ("armv7-neon", ARMV7, None, False),
         ("armv8-neon", ARMV7, ": ARMv8 FP, ARMv8 NEON in", False),
-        ("armv8", ARMV7, ": ARMv8 in", False),
+        ("armv8", ARMV7, ": ARMv8, ", False),
         ("armv6", ARMV6, None, True),
         ("armv6-vfpv3", ARMV6, ": VFPv3 in", False),
-        ("armv7", ARMV6, ": ARMv7 in", False),
+        ("armv7", ARMV6, ": ARMv7, ", False),
     ],
 )
 def test_cpu_attributes(look, name, platform, words, fits_armv6):

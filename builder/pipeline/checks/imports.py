@@ -58,11 +58,13 @@ class Importing:
     is_ours: bool
 
     def problems(self) -> Iterator[Problem]:
-        """Yield one problem for each kind and verdict."""
+        """Yield one problem for each kind: the worst."""
         groups: dict[tuple[WarningKind, bool], list[ImportFailure]] = {}
         for failure in filter(self._is_worth_saying, self.trial.failures):
             groups.setdefault((_kind(failure), self._breaks(failure)), []).append(failure)
         for (kind, is_broken), failures in groups.items():
+            if not is_broken and (kind, True) in groups:
+                continue
             harmless = _WITHOUT_IT if kind is WarningKind.LOAD else _IF_IT_WANTS_A_BOARD
             hint, module = _MENDING if is_broken else harmless, self._strangers_module(failures[0])
             if module and is_broken:
