@@ -10,9 +10,11 @@ RUN apt-get update \
     && apt-get clean \
     && rm -rf /var/lib/apt/lists/*
 
+# Such as [farm] or [sign].
+ARG EXTRAS=""
 COPY . /usr/src/builder/
 RUN python3 -m venv /opt/builder \
-    && /opt/builder/bin/pip install --no-cache-dir /usr/src/builder \
+    && /opt/builder/bin/pip install --no-cache-dir "/usr/src/builder${EXTRAS}" \
     && install -d -m 1777 /work /var/cache/builder
 
 ENV BUILDER_CACHE_DIR=/var/cache/builder
