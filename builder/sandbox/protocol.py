@@ -58,11 +58,6 @@ class Command:
     environment: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """Text to write first, by path. The host itself never writes where a guest can."""
-    in_agent: bool = False
-    """Whether `argv` is a script of GUEST_CODE for a fork of process 1, whose Python has started.
-
-    Under QEMU that saves a third of a second. A build's own commands always start afresh.
-    """
 
 
 class Sandbox(Protocol):

@@ -143,7 +143,6 @@ class _Session:
         request = {
             "argv": list(map(real, command.argv)),
             "cwd": real(command.cwd),
-            "in_agent": command.in_agent,
             "environment": {name: real(text) for name, text in command.environment.items()},
             # A hook's request names paths. Other files, such as patches, must stay as they are.
             "files": {

@@ -55,21 +55,11 @@ def execute(request: dict[str, Any]) -> NoReturn:
                 file.write(text)
         for number in (signal.SIGALRM, signal.SIGPIPE, signal.SIGXFSZ):
             signal.signal(number, signal.SIG_DFL)
-        if request["in_agent"]:
-            run_script(request["argv"])
         os.execvp(request["argv"][0], request["argv"])
     except Exception as error:
         print(f"Cannot run {request['argv'][0]}: {type(error).__name__}: {error}", flush=True)
     finally:
         os._exit(1)
-
-
-def run_script(argv: list[str]) -> NoReturn:
-    sys.argv = argv
-    with open(argv[0], "rb") as script:
-        exec(script.read(), {"__name__": "__main__"})
-    sys.stdout.flush()
-    os._exit(0)
 
 
 def end_all_of(child: int) -> None:
