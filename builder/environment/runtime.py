@@ -9,6 +9,7 @@ from pathlib import Path
 from builder.environment.venv import PinnedWheel, Venv
 from builder.events import Emit, ignore
 from builder.sandbox.guest_view import ENVIRONMENT, guest_view
+from builder.sandbox.plain import as_on_a_board
 from builder.sandbox.protocol import Command, Limits, Mount, OnOutput, SandboxSpec
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.terminal import attach
@@ -57,10 +58,11 @@ class Installation:
                 environment=_ACTIVATED,
                 network=network,
             )
-            if not piped:
-                return run_on_terminal(self.roots, spec, command)
-            with open_sandbox(engine, spec, piped.limits, cancel=piped.cancel) as sandbox:
-                return sandbox.run(command, piped.on_output)
+            with as_on_a_board(spec) as spec:
+                if not piped:
+                    return run_on_terminal(self.roots, spec, command)
+                with open_sandbox(engine, spec, piped.limits, cancel=piped.cancel) as sandbox:
+                    return sandbox.run(command, piped.on_output)
 
 
 @contextmanager
@@ -74,7 +76,7 @@ def install(
 
 def board_root(preparer: Preparer, packages: Sequence[str], emit: Emit) -> Root:
     """Prepare a root for the user's own commands: it also has the tools that every Debian has."""
-    return preparer.runtime_root([ESSENTIAL, *packages], emit)
+    return preparer.runtime_root([ESSENTIAL, "ca-certificates", *packages], emit)
 
 
 def shell_command(words: Sequence[str], folder: str, prompt: str) -> Command:

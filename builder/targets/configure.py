@@ -26,6 +26,7 @@ _MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, TWIN, GUEST_C
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/usr/local/bin")
 
 _DPKG = "var/lib/dpkg"
+_CERTIFICATES = "/usr/share/ca-certificates/mozilla"
 
 
 def specs_path(platform: Platform) -> str:
@@ -56,11 +57,11 @@ def gcc_specs(
     return "".join(f"*{name}:\n+ {flags}\n\n" for name, flags in specs.items() if flags)
 
 
-def own_files(platform: Platform) -> dict[str, str]:
-    """The files that we add to Debian's, by path."""
+def own_files(platform: Platform, *, plain: bool = False) -> dict[str, str]:
+    """Return the files that we add to Debian's, by path. A `plain` root is not for builds."""
     uname = ("Linux", platform.hostname, platform.kernel, "#1 SMP", platform.machine)
     user = f"{USER}:x:{USER_ID}:{USER_ID}::{HOME}:/bin/bash"
-    return {
+    files = {
         "/etc/passwd": f"root:x:0:0::/root:/bin/sh\n{user}\n",
         "/etc/group": f"root:x:0:\n{USER}:x:{USER_ID}:\n",
         "/etc/hostname": f"{platform.hostname}\n",
@@ -75,6 +76,10 @@ def own_files(platform: Platform) -> dict[str, str]:
         specs_path(platform): gcc_specs(platform),
         CA_BUNDLE: "",
     }
+    # Where QEMU must show a newer CPU than the board's, only our uname names the right machine.
+    if plain and not platform.root_needs_newer_cpu:
+        del files["/etc/uname"], files["/usr/bin/uname"]  # sitecustomize then does nothing.
+    return files
 
 
 def merge_usr(root: Path, *more: str) -> None:
@@ -102,9 +107,13 @@ def make_mount_points(root: Path) -> None:
         make_folder(resolve_inside(root, folder))
 
 
-def add_own_files(root: Path, platform: Platform) -> None:
-    for path, text in own_files(platform).items():
+def add_own_files(root: Path, platform: Platform, *, plain: bool = False) -> None:
+    for path, text in own_files(platform, plain=plain).items():
         put_file(root, path, text, 0o755 if text.startswith("#!") else 0o644)
+    if plain:
+        certificates = sorted(resolve_inside(root, _CERTIFICATES).glob("*.crt"))
+        bundle = b"".join(file.read_bytes() for file in certificates if not file.is_symlink())
+        put_file(root, CA_BUNDLE, bundle)
 
 
 def owners(root: Path, filenames: Sequence[str]) -> dict[str, str]:

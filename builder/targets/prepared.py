@@ -129,7 +129,8 @@ class Preparer:
         if not self.engine.isolated:
             return own_root(self._target.platform)
         lock = self.locks.current(emit)
-        return self._root(self.locks.runtime(lock, packages), self._tools(lock, (), emit), emit)
+        tools = self._tools(lock, (), emit)
+        return self._root(self.locks.runtime(lock, packages), tools, emit, plain=True)
 
     def contents(self, emit: Emit = ignore) -> Contents:
         """Open the index that says which Debian package has a file."""
@@ -152,14 +153,14 @@ class Preparer:
             return self.locks.tools(lock, packages)
         return ()
 
-    def _root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> Root:
+    def _root(self, lock: Lock, tool_lock: Lock, emit: Emit, *, plain: bool = False) -> Root:
         tools, emulated = None, self.engine.emulated
         while self._unsaid:
             emit(self._unsaid.pop())
         if emulated and _for_this_host(tool_lock):
             with _emulating_if_unavailable(emit):
                 tools = self.roots.host_tools(tool_lock, emit, self._own_tools(lock))
-        return self.roots.root(lock, tools, emit)
+        return self.roots.root(lock, tools, emit, plain=plain)
 
     def _own_tools(self, lock: Lock) -> dict[str, Path]:
         """Return the host-speed tools that are not Debian's, by their place among those."""

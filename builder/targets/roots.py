@@ -106,7 +106,9 @@ class Roots:
         self._python = python
         self._platform = platform
 
-    def root(self, lock: Lock, tools: Path | None, emit: Emit) -> Root:
+    def root(self, lock: Lock, tools: Path | None, emit: Emit, *, plain: bool = False) -> Root:
+        """Return the root of a lock. Unless it is `plain`, it is adjusted so that builds repeat."""
+
         def make(folder: Path) -> None:
             trees = self._debs.unpacked(lock, "Fetching the target's packages", emit)
             emit(Progress("Assembling the root"))
@@ -116,7 +118,7 @@ class Roots:
             configure.assemble(folder, own, self._platform)
             if self._python:
                 python_archive.install(self._python, folder, self._platform)
-            configure.add_own_files(folder, self._platform)
+            configure.add_own_files(folder, self._platform, plain=plain)
             root = Root(folder, lock, self._platform, tools)
             self._index_libraries(root)
             if others:
@@ -124,7 +126,8 @@ class Roots:
             self._compile_standard_library(root)
 
         self.cache.keep(package.sha256 for package in lock)  # The record will pin them.
-        inputs = digest(_LAYOUT, lock_digest(lock), configure.own_files(self._platform))
+        files = configure.own_files(self._platform, plain=plain)
+        inputs = digest(_LAYOUT, lock_digest(lock), files, *["plain"] * plain)
         key = root_prefix(self._platform) + inputs
         return Root(self.cache.tree("roots", key, make), lock, self._platform, tools)
 

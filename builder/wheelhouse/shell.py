@@ -11,7 +11,7 @@ from builder.pipeline.context import open_context
 from builder.pipeline.shell import Greet
 from builder.recipes.files import recipe_from_flags
 from builder.records.folder import WheelFolder
-from builder.sandbox.protocol import Mount
+from builder.sandbox.protocol import HOME, Mount
 from builder.settings import Settings
 from builder.targets.configure import BUILD
 from builder.targets.definition import load_target
@@ -47,7 +47,7 @@ def open_wheelhouse_shell(
         with install(pinned_wheels(house, ctx), root, ctx.preparer.roots, settings) as installation:
             greet(None, None)
             shell, mounts = (
-                shell_command(command, BUILD, target.name),
+                shell_command(command, HOME, target.name),
                 [Mount(folder.absolute(), BUILD)],
             )
             return installation.run(shell, None, mounts, network=settings.allow_network)

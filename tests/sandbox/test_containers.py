@@ -37,7 +37,7 @@ def test_an_application_is_built_tested_verified_and_entered(engine, cli, publis
     mirror(*TOOLS)
     publish("part", make=extension_sdist)
     publish("whole", requires=["part"])
-    test = "python -c 'import whole, _part; print(_part.value)'"
+    test = "test -S /dev/log && python -c 'import whole, _part; print(_part.value)'"
 
     ran = cli("run", "whole", "--deps", "--manylinux", "--test-command", test)
 
