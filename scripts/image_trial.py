@@ -1,0 +1,123 @@
+"""Build and run the manual's three images with the `docker` commands that it prints, and time them.
+
+    python -m scripts.image_trial                 # all three
+    python -m scripts.image_trial builder app     # those of these names
+
+No image is pulled: each `docker build` gets one more argument, a BASE that mmdebstrap has made,
+with this machine's certificate authorities and BUILDER_* variables. It needs root, mmdebstrap and
+QEMU's binfmt handlers. The armv7l image takes many minutes. The bases stay for the next run, as
+localhost/builder-trial-base.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+from builder.sandbox.guest_view import CA_BUNDLE
+from builder.util.files import sha256_of
+
+PROJECT = Path(__file__).parents[1]
+VOLUME = "builder-cache"
+APPLICATION = ("pyyaml==6.0.2", "markupsafe==3.0.2")
+APPLICATION_CHECK = (
+    "docker run --rm --platform linux/arm/v7 --network none app "
+    """sh -ec '! command -v cc; python -c "import yaml._yaml, markupsafe._speedups"'"""
+)
+
+
+@dataclass(frozen=True)
+class Image:
+    name: str
+    page: str
+    suite: str
+    architecture: str | None = None
+    platform: str | None = None
+
+
+IMAGES = (
+    Image("builder", "docs/sandbox.md", "trixie"),
+    Image("builder-armv7l", "docs/sandbox.md", "bookworm", "armhf", "linux/arm/v7"),
+    Image("app", "docs/wheelhouse.md", "bookworm", "armhf", "linux/arm/v7"),
+)
+
+
+def main(names):
+    for image in IMAGES:
+        if not names or image.name in names:
+            with tempfile.TemporaryDirectory() as folder, ExitStack() as removals:
+                try_image(image, Path(folder), removals)
+
+
+def try_image(image, folder, removals):
+    manual = (PROJECT / image.page).read_text()
+    commands = printed_commands(manual, image.name)
+    base = f"localhost/builder-trial-base:{image.suite}-{image.architecture or 'native'}"
+    claim("image", image.name, removals)
+    if any(VOLUME in command for command in commands):
+        claim("volume", VOLUME, removals)
+    if not exists("image", base):
+        import_base(image, base)
+    if image.name == "app":
+        make_application(manual, folder)
+        commands.append(APPLICATION_CHECK)
+    else:
+        subprocess.run(["git", "clone", "--quiet", PROJECT, folder], check=True)
+    for command in commands:
+        start = time.monotonic()
+        with_base = command.replace("docker build", f"docker build --build-arg BASE={base}")
+        subprocess.run(with_base, shell=True, cwd=folder, stdout=sys.stderr, check=True)
+        verb = command.partition("docker ")[2].split()[0]
+        print(f"{image.name}: docker {verb} took {time.monotonic() - start:.0f} s", flush=True)
+    for wheel in sorted(folder.glob("*/*.whl")):
+        print(f"{image.name}: {sha256_of(wheel)} {wheel.name}", flush=True)
+
+
+def printed_commands(manual, name):
+    """Return the `docker build` and `docker run` commands of a page that name this image."""
+    lines = re.findall(
+        r"^    ((?:\w+=\w+ )?docker (?:build|run) .*)", manual.replace("\\\n", ""), re.M
+    )
+    return [line for line in lines if name in line.split()]
+
+
+def exists(kind, name):
+    return not subprocess.run(["docker", kind, "inspect", name], capture_output=True).returncode
+
+
+def claim(kind, name, removals):
+    """Stop if Docker has something of this name. Otherwise, it is ours to remove at the end."""
+    if exists(kind, name):
+        sys.exit(f"Docker already has the {kind} {name}. Rename or remove it first.")
+    removals.callback(subprocess.run, ["docker", kind, "rm", name], capture_output=True)
+
+
+def import_base(image, name):
+    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=ca-certificates"]
+    make += [f"--arch={image.architecture}", "--skip=check/qemu"] if image.architecture else []
+    make += [
+        '--essential-hook=mkdir -p "$1/usr/local/share"',
+        "--essential-hook=copy-in /usr/local/share/ca-certificates /usr/local/share",
+    ]
+    variables = {name: value for name, value in os.environ.items() if name.startswith("BUILDER_")}
+    variables["SSL_CERT_FILE"] = CA_BUNDLE
+    load = ["docker", "import", *(f"--change=ENV {k}={v}" for k, v in variables.items())]
+    load += [f"--platform={image.platform}"] if image.platform else []
+    with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
+        subprocess.run([*make, image.suite, archive.name], check=True)
+        subprocess.run([*load, archive.name, name], stdout=sys.stderr, check=True)
+
+
+def make_application(manual, folder):
+    run = [sys.executable, "-m", "builder", "run", *APPLICATION, "--deps", "--with-debs"]
+    subprocess.run([*run, "-w", folder / "wheelhouse"], stdout=sys.stderr, check=True)
+    (folder / "Dockerfile").write_text(re.search(r"(?s)```dockerfile\n(.*?)```", manual)[1])
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
