@@ -324,3 +324,22 @@ def test_workers_resolve_what_an_outage_kept_from_the_operator(farm, index, sdis
     farm.run("add", "--deps", "lib", "--retries", 0, status=3)
     farm.worker("--drain").finish()
     assert farm.states() == {"lib==1": "built"}
+
+
+def test_a_pages_tree_holds_up_no_drain_and_is_resolved_again_on_request(farm, index, wheel):
+    def page():
+        farm.worker("--drain", "--retries", 0, BUILDER_FARM_MAX_ATTEMPTS="1000").finish()
+        return httpx.get(f"{url}/project/app/").text
+
+    wheel("app", requires=["late"])
+    farm.run("watch", "app")
+    url = farm.serve()
+    assert "It cannot be installed" in page()
+    wheel("late")
+    farm.run("add", "--if-needed", "app")
+    assert " app==1 late==1<" in page()
+
+    wheel("other", requires=["down"])
+    index.always("/simple/down/", Reply(503))
+    farm.run("watch", "other")
+    assert " app==1 late==1<" in page()

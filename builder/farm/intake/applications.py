@@ -153,8 +153,9 @@ def note_wheel(transaction: Transaction, job: Row) -> None:
 
 
 def add_page_trees(transaction: Transaction, *conditions: sa.ColumnElement[bool]) -> None:
-    """Have the tree resolved of each of these jobs' releases that a page offers."""
-    query = _NEEDS_A_TREE.where(applications.c.id.is_(None), *conditions)
+    """Queue the tree of each of these jobs' releases, if its page has none or one that failed."""
+    has_failed = (applications.c.problem != "") & applications.c.due.is_(None)
+    query = _NEEDS_A_TREE.where(applications.c.id.is_(None) | has_failed, *conditions)
     for job in transaction.connection.execute(query).all():
         _save_page_tree(transaction, job)
 

@@ -15,7 +15,7 @@ from builder.farm.db.schema import applications as table
 from builder.farm.intake import applications
 from builder.farm.intake.add import News, left_out_warning
 from builder.farm.intake.applications import Application
-from builder.farm.intake.resolution import Choice, Resolution, resolve
+from builder.farm.intake.resolution import Choice, ResolvedTree, resolve
 from builder.farm.intake.submit import (
     PUBLISHED,
     Change,
@@ -94,7 +94,7 @@ class DependencyQueuer:
         self,
         transaction: Transaction,
         row: Row,
-        resolution: Resolution,
+        resolution: ResolvedTree,
         chosen: dict[int, Choice],
         *,
         is_behind: bool,
@@ -143,7 +143,7 @@ def _queue(
 
 
 def _missed_a_wheel(
-    transaction: Transaction, row: Row, resolution: Resolution, chosen: dict[int, Choice]
+    transaction: Transaction, row: Row, resolution: ResolvedTree, chosen: dict[int, Choice]
 ) -> bool:
     """Tell whether a release got its wheel after the resolver looked, and before it was linked."""
     for release_id, choice in chosen.items():

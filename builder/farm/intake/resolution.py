@@ -59,7 +59,7 @@ class Choice:
 
 
 @dataclass
-class Resolution:
+class ResolvedTree:
     """Hold as much of a tree as can be had, and the reasons for the rest."""
 
     choices: list[Choice] = field(default_factory=list)
@@ -104,24 +104,24 @@ def read_applications(
     return found
 
 
-def resolve(database: Database, application: Row, settings: Settings) -> Resolution:
+def resolve(database: Database, application: Row, settings: Settings) -> ResolvedTree:
     """Resolve a row of `applications`. Only an outage of the database is raised."""
     try:
         return _resolve(database, application, settings)
     except DatabaseUnavailable:
         raise
     except BuilderError as error:
-        return Resolution(failures=[error])
+        return ResolvedTree(failures=[error])
     except OSError as error:
-        return Resolution(failures=[BuildFailure.from_os_error(error)])
+        return ResolvedTree(failures=[BuildFailure.from_os_error(error)])
     except Exception as error:
         log.exception("A fault in builder itself.")
         message = f"A fault in builder itself: {type(error).__name__}."
-        return Resolution(failures=[BuildFailure(Cause.HOST, message)])
+        return ResolvedTree(failures=[BuildFailure(Cause.HOST, message)])
 
 
-def _resolve(database: Database, application: Row, settings: Settings) -> Resolution:
-    resolution, target = Resolution(), application.target
+def _resolve(database: Database, application: Row, settings: Settings) -> ResolvedTree:
+    resolution, target = ResolvedTree(), application.target
     wanted = msgspec.convert(application.requirements, Requirements)
 
     def farm_wheel(project: str, version: Version) -> Row | None:

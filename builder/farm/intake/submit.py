@@ -107,7 +107,7 @@ def submit(
             new.append(replace(fresh, reason=note, skip=kind, held=project_skip is not None))
         changes.append(Change(project, str(version), target, state, note, is_new))
     transaction.create(new)
-    if any(request.skip == PUBLISHED for request in requests):
+    if (by_operator and existing) or any(request.skip == PUBLISHED for request in requests):
         applications.add_page_trees(transaction, releases.c.project == project)
     return changes
 

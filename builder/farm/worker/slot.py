@@ -173,7 +173,9 @@ class Slot:
         targets = self._plan.targets
         # One statement, as a job that ends can leave an application due, and that one more jobs.
         left = sa.exists().where(jobs.c.state.in_(ACTIVE), jobs.c.target.in_(targets))
-        left_to_resolve = sa.exists().where(trees.is_due(targets))
+        # Nobody asked for a page's tree, so an outage that holds it up is not waited out.
+        is_awaited = ~tree_table.c.automatic | (tree_table.c.faults == 0)
+        left_to_resolve = sa.exists().where(trees.is_due(targets), is_awaited)
         with self._database.read() as connection:
             return not connection.scalar(sa.select(left | left_to_resolve))
 
