@@ -31,6 +31,10 @@ class Machine:
     """The 32-bit architecture whose programs its CPUs may run."""
     twins: tuple[str, ...] = ()
     """As a host: the machines whose Python can stand in for a target's of the same word size."""
+    arm_attributes: tuple[tuple[int, ...], ...] = ()
+    """The values that it can run of the EABI's tags for architecture, floating point and SIMD."""
+    oldest_cpu: str = ""
+    """QEMU's model of its CPU, if that lacks instructions which `wheels/instructions.py` finds."""
     gcc_self_spec: str = ""
     """Makes the GCC of Debian's port, which is for a newer CPU, compile for this machine."""
 
@@ -47,6 +51,7 @@ _ARMV7 = Machine(
     boards="Raspberry Pi 2, 3, 4, 5, 400 and Zero 2 W, BeagleBone and other ARMv7 boards",
     standalone_triple="armv7-unknown-linux-gnueabihf",
     newer_kernels=("armv8l", "aarch64"),
+    arm_attributes=((*range(11),), (*range(7),), (0, 1, 2)),
 )
 _ROWS = (
     _ARMV7,
@@ -57,6 +62,8 @@ _ROWS = (
         has_manylinux=False,
         standalone_triple=None,
         newer_kernels=("armv7l", "armv8l", "aarch64"),
+        arm_attributes=((*range(8), 9), (0, 1, 2), (0,)),
+        oldest_cpu="arm1176",
         # The driver has added its built-in -march by now. A package's own choice stays.
         gcc_self_spec="%{march=armv7-a+fp:%<march=* -march=armv6+fp} %<mthumb -marm",
     ),

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from builder.sandbox.protocol import Command, OnOutput, Sandbox
+from builder.targets.host_speed.programs import EVERY_PROGRAM, EVERY_TOOL
 from builder.targets.host_speed.twin import LARGE_PROGRAMS, SMALL_PROGRAMS
 from builder.util.text import printable
 
-EVERY_PROGRAM = "every program"
 ABANDONED = 256
 """The status of a command that is to be run again. No process can end with it."""
 
@@ -34,6 +34,8 @@ class Fallback:
         Where two small programs need it, as when they import NumPy, more are likely to. Each would
         cost a restart, late in the build, so all of them are emulated from then on.
         """
+        if self.program == EVERY_TOOL:
+            return {EVERY_PROGRAM: self.reason, EVERY_TOOL: self.reason}
         several = f"several need it, such as {self.program}, which {self.reason}"
         is_small = self.program not in (*LARGE_PROGRAMS, EVERY_PROGRAM)
         name = SMALL_PROGRAMS if is_small and set(emulated) - set(LARGE_PROGRAMS) else self.program
@@ -44,6 +46,8 @@ class Fallback:
 
 def describe(program: str, reason: str) -> str:
     """Return the log's line for one entry of `Emulated`."""
+    if program == EVERY_TOOL:
+        return f"Running {program} under QEMU: {reason}."
     subject = "" if program in (EVERY_PROGRAM, SMALL_PROGRAMS) else "it "
     return f"Running {program} on the emulated Python: {subject}{reason}."
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from builder.environment.fallback import EVERY_PROGRAM, Emulated
+from builder.environment.fallback import Emulated
 from builder.environment.rust import toolchain
 from builder.errors import BuildFailure, Cause
 from builder.records.model import BuildRequirement, Crate, Repair, Wheel
@@ -12,12 +12,11 @@ from builder.records.recipe import Recipe
 from builder.sandbox.guest_view import ENVIRONMENT
 from builder.sources.sdist import Sdist
 from builder.targets.configure import VENV
-from builder.targets.debian.locks import RUST_COMPILERS
-from builder.targets.host_speed.programs import HOST_TOOL_TABLE
+from builder.targets.debian.locks import RUST_COMPILERS, Packages
+from builder.targets.host_speed.programs import EVERY_PROGRAM, EVERY_TOOL, HOST_TOOL_TABLE
 from builder.targets.host_speed.tools import HostSpeed
 from builder.targets.host_speed.twin import Twin
 from builder.targets.prepared import BuildRoot
-from builder.targets.roots import Lock
 
 EPOCH = "SOURCE_DATE_EPOCH"
 _MOST_EXTRA_REQUIREMENTS = 100
@@ -27,8 +26,8 @@ _MOST_EXTRA_REQUIREMENTS = 100
 class Pins:
     """What an earlier build found, for a later one to use in place of what it would find."""
 
-    packages: Lock
-    tool_packages: Lock
+    packages: Packages
+    tool_packages: Packages
     variables: Mapping[str, str]
     requirements: Sequence[BuildRequirement]
     crates: Sequence[Crate]
@@ -86,6 +85,8 @@ class PreparedPlan:
     def tools(self) -> HostSpeed:
         """The host-speed tools. Only the twin can hide the plain ones, so they go when it does."""
         speed = self.system.speed
+        if EVERY_TOOL in self.plan.emulated:
+            return speed.without_any()
         if self.plan.recipe.emulated_assembler:
             speed = speed.without_assembler(self.system.root.platform.triplet)
         return speed if self.twin else speed.without(HOST_TOOL_TABLE)

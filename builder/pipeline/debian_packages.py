@@ -12,8 +12,9 @@ from builder.events import Emit, ignore
 from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
 from builder.targets.configure import owners
+from builder.targets.debian.locks import Packages
 from builder.targets.prepared import Preparer
-from builder.targets.roots import Lock, Root
+from builder.targets.roots import Root
 from builder.util.files import sha256_of
 from builder.util.trees import resolve_inside
 from builder.wheels.contents import library_stem
@@ -22,7 +23,7 @@ from builder.wheels.opened import Opened
 _LIBRARY = re.compile(r"lib[\w.+-]+\.so[.\d]*")
 
 
-def needed_packages(ctx: BuildContext, names: Collection[str], known: Lock = ()) -> Lock:
+def needed_packages(ctx: BuildContext, names: Collection[str], known: Packages = ()) -> Packages:
     """Look `names` up in `known`, and else in the target's lists, where those can be had."""
     found = {package.name: package for package in known}
     if not found.keys() >= {*names} and ctx.settings.engine != "none":

@@ -13,6 +13,7 @@ from builder.environment.venv import PinnedWheel
 from builder.errors import Cause
 from builder.events import Emit
 from builder.pipeline import manylinux
+from builder.pipeline.checks.oldest_cpu import without_unused_code
 from builder.pipeline.context import BuildContext
 from builder.records.model import Repair, Wheel
 from builder.records.recipe import Recipe
@@ -95,6 +96,9 @@ def _name_for_its_code(wheel: Wheel, finishing: Finishing) -> Wheel:
     ):
         return wheel
     inspection = inspect_stored(wheel, platform, ctx.cache, ctx.settings)
+    name, version, _, _ = parse_wheel_filename(wheel.filename)
+    pinned = PinnedWheel.of(name, version, wheel.filename, ctx.cache.path_of(wheel.sha256))
+    inspection = without_unused_code(ctx, pinned, inspection, finishing.emit)
     fits = inspection.fits_armv6 and not misfits_raspberry_pi_os(inspection, root.path, platform)
     return _retagged(wheel, names.named(wheel, names.earned(wheel.filename, platform, fits)), ctx)
 

@@ -12,6 +12,7 @@ from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
 from builder.sandbox import programs
 from builder.sandbox.emulation import (
+    NEW_NAMESPACES,
     emulator_for,
     explain_namespaces,
     missing_program,
@@ -42,7 +43,7 @@ class Bubblewrap:
         if self._prefix:
             if not shutil.which("unshare"):
                 raise missing_program("unshare", "util-linux")
-            self._prefix[:0] = ["unshare", "--user", "--map-root-user", "--mount"]
+            self._prefix[:0] = NEW_NAMESPACES
         trial = [*self._prefix, program, *_ISOLATION, "--ro-bind", "/", "/", "--proc", "/proc"]
         try:
             result = subprocess.run([*trial, "true"], capture_output=True, timeout=60)

@@ -13,7 +13,7 @@ from pathlib import Path
 import msgspec
 
 from builder.errors import BuildFailure, Cause
-from builder.machines import MACHINES, host_machine
+from builder.machines import MACHINES, Machine, host_machine
 from builder.platforms import Platform
 from builder.sandbox import programs
 from builder.sandbox.trial_program import trial_program
@@ -31,6 +31,7 @@ _INSTALL_QEMU = (
 _ARMHF_ALIGNMENT = 4096
 """Debian's armhf programs do not load on larger pages."""
 
+NEW_NAMESPACES = ("unshare", "--user", "--map-root-user", "--mount")
 # Since Linux 6.7 a user namespace has handlers of its own. Before, the mount is refused.
 _REGISTER = f'mount -t binfmt_misc none {BINFMT} && printf %s "$0" >{BINFMT}/register && exec "$@"'
 # Kernel setting, the value that forbids user namespaces, and one that allows them.
@@ -81,26 +82,45 @@ class Emulator:
             raise missing_program("mount", "mount")
         return ["sh", "-c", _REGISTER, self.rule] if self.rule else []
 
+    def can_be_registered(self) -> bool:
+        with suppress(OSError, BuildFailure):
+            command = [*NEW_NAMESPACES, *self.registration(), "true"]
+            return not subprocess.run(command, capture_output=True).returncode
+        return False
 
-def emulator_for(platform: Platform) -> Emulator | None:
-    """None where the host runs the target's code natively."""
+
+own_copies: dict[str, Emulator] = {}
+"""For a family of machines, a QEMU of ours that goes before the host's handler."""
+
+
+def emulator_for(platform: Platform, *, with_own_copy: bool = True) -> Emulator | None:
+    """Return what runs the target's code, or None where the host does so itself."""
     if runs_natively(platform):
         return None
     machine = platform.hardware
     if not machine.exit_instructions:
         raise BuildFailure(Cause.HOST, f"builder cannot emulate {platform.triplet}.")
     name = machine.family
+    if with_own_copy and name in own_copies:
+        return own_copies[name]
     if registered := _registered_interpreter(f"qemu-{name}"):
         return Emulator(registered, None)
     if not has_own_handlers() and not (BINFMT / "status").exists() and kernel_runs(platform):
         return Emulator(None, None)  # As in a container, whose host has registered one.
     if not (qemu := static_qemu(name)):
         raise BuildFailure(Cause.HOST, f"qemu-{name}-static is not installed.", hint=_INSTALL_QEMU)
+    return handler_of(Path(qemu), machine)
+
+
+def handler_of(qemu: Path, machine: Machine) -> Emulator:
+    """Return `qemu` as a handler that each sandbox registers for itself."""
     magic = b"\x7fELF" + struct.pack("<BBB9xHH", machine.bits // 32, 1, 1, 2, machine.elf_machine)
     # Any OS ABI; executables and position-independent executables alike.
     mask = b"\xff" * 7 + b"\x00" + b"\xff" * 8 + b"\xfe\xff\xff\xff"
     # F opens QEMU now, so that the root need not hold it. P keeps argv[0].
-    return Emulator(Path(qemu), f":qemu-{name}:M::{_escaped(magic)}:{_escaped(mask)}:{qemu}:PF")
+    fields = (f"qemu-{machine.family}", "M", "", _escaped(magic), _escaped(mask), str(qemu), "PF")
+    separator = "|" if ":" in str(qemu) else ":"
+    return Emulator(qemu, separator + separator.join(fields))
 
 
 def static_qemu(name: str, path: str | None = None) -> str | None:

@@ -19,7 +19,7 @@ from builder.sandbox.engines import choose_engine
 from builder.sandbox.protocol import Engine
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
-from builder.targets import host_programs
+from builder.targets import host_programs, own_qemu
 from builder.targets.debian.contents import Contents
 from builder.targets.debian.debs import Debs
 from builder.targets.debian.indexes import SuiteIndexes
@@ -30,7 +30,7 @@ from builder.targets.host_speed.tools import HostSpeed, host_speed
 from builder.targets.host_speed.twin import Twin, find_twin
 from builder.targets.in_place import own_root, require_installed
 from builder.targets.pythons import archive as python_archive
-from builder.targets.roots import Lock, Root, Roots
+from builder.targets.roots import Root, Roots
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class BuildRoot:
 
     root: Root
     speed: HostSpeed = field(default_factory=HostSpeed)
-    tool_lock: Lock = ()
+    tool_lock: Packages = ()
     twin: Twin | None = None
 
 
@@ -59,6 +59,8 @@ class Preparer:
 
     @cached_property
     def engine(self) -> Engine:
+        if self._settings.engine not in ("docker", "none"):
+            own_qemu.provide(self._cache, self._target.platform)
         return choose_engine(self._settings, self._target.platform, self._unsaid.append)
 
     @cached_property
@@ -101,7 +103,7 @@ class Preparer:
             self.runtime_root([], emit)
             return self.build_root([], emit)
 
-    def pinned_root(self, lock: Lock, tool_lock: Lock, emit: Emit) -> BuildRoot:
+    def pinned_root(self, lock: Packages, tool_lock: Packages, emit: Emit) -> BuildRoot:
         """Return the root that has exactly the packages of `lock`."""
         root = self._root(lock, tool_lock, emit)
         if self._settings.emulate_all or not root.tools:
@@ -153,7 +155,9 @@ class Preparer:
             return self.locks.tools(lock, packages)
         return ()
 
-    def _root(self, lock: Lock, tool_lock: Lock, emit: Emit, *, plain: bool = False) -> Root:
+    def _root(
+        self, lock: Packages, tool_lock: Packages, emit: Emit, *, plain: bool = False
+    ) -> Root:
         tools, emulated = None, self.engine.emulated
         while self._unsaid:
             emit(self._unsaid.pop())
@@ -162,7 +166,7 @@ class Preparer:
                 tools = self.roots.host_tools(tool_lock, emit, self._own_tools(lock))
         return self.roots.root(lock, tools, emit, plain=plain)
 
-    def _own_tools(self, lock: Lock) -> dict[str, Path]:
+    def _own_tools(self, lock: Packages) -> dict[str, Path]:
         """Return the host-speed tools that are not Debian's, by their place among those."""
         tools = {}
         if compilers := cross_compiler.find(self._cache, lock):

@@ -19,12 +19,11 @@ from builder.sandbox.session import check_tool
 from builder.targets import configure, start_files
 from builder.targets.configure import BUILD, HOST_TOOLS, SHIMS, VENDOR
 from builder.targets.debian.debs import Debs
+from builder.targets.debian.locks import Packages
 from builder.targets.host_speed.relocate import relocate
 from builder.targets.pythons import archive as python_archive
 from builder.targets.pythons.interpreter import Interpreter
 from builder.util.trees import link_tree, make_folder, put_file, resolve_inside
-
-Lock = tuple[DebianPackage, ...]
 
 # Raise these when the same lock would give another tree.
 _LAYOUT = 2
@@ -40,7 +39,7 @@ _32_BIT_PROGRAMS = (
 @dataclass(frozen=True)
 class Root:
     path: Path
-    lock: Lock
+    lock: Packages
     platform: Platform
     tools: Path | None
     """Programs for the host, ready to run from HOST_TOOLS."""
@@ -106,7 +105,7 @@ class Roots:
         self._python = python
         self._platform = platform
 
-    def root(self, lock: Lock, tools: Path | None, emit: Emit, *, plain: bool = False) -> Root:
+    def root(self, lock: Packages, tools: Path | None, emit: Emit, *, plain: bool = False) -> Root:
         """Return the root of a lock. Unless it is `plain`, it is adjusted so that builds repeat."""
 
         def make(folder: Path) -> None:
@@ -131,7 +130,7 @@ class Roots:
         key = root_prefix(self._platform) + inputs
         return Root(self.cache.tree("roots", key, make), lock, self._platform, tools)
 
-    def host_tools(self, lock: Lock, emit: Emit, others: Mapping[str, Path]) -> Path:
+    def host_tools(self, lock: Packages, emit: Emit, others: Mapping[str, Path]) -> Path:
         """Return the `/usr` of some packages for the host, with `others` of the cache's trees."""
 
         def make(folder: Path) -> None:

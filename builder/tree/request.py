@@ -140,7 +140,7 @@ def read_requests(
     targets: dict[str, tuple[str, Target]] = {}
     for name in settings.target:
         target = load_target(name)
-        if settings.with_debs and target.platform.start_files:
+        if settings.with_debs and target.platform.root_needs_newer_cpu:
             raise UsageError(
                 f"--with-debs is not for {target.name}: Debian's packages need ARMv7.",
                 hint="Install the `apt install` line from the board's own archive.",

@@ -6,9 +6,7 @@ from builder.events import Emit
 from builder.pipeline.context import BuildContext
 from builder.provenance.files import sign_debs, signer_for
 from builder.records.folder import DEBS_INDEXES
-from builder.records.model import DebianPackage
 from builder.records.wheelhouse import VENV_PACKAGE, Wheelhouse
-from builder.targets.debian.apt import ESSENTIAL
 from builder.tree.schedule import Observer
 from builder.util.files import atomic_copy
 from builder.wheelhouse.folder import Destination
@@ -29,7 +27,8 @@ def stage_debs(
 
 def write_debs(index: Path, names: list[str], ctx: BuildContext, emit: Emit) -> dict[str, str]:
     """Write an `index` and what a minimal system lacks for `names`. Return the hashes by file."""
-    debs, packages = ctx.preparer.debs, _beyond_minimal(names, ctx, emit)
+    debs, locks = ctx.preparer.debs, ctx.preparer.locks
+    packages = locks.beyond_minimal(locks.current(emit), names)
     trees = debs.unpacked(packages, "Fetching the board's Debian packages", emit)
     stanzas, hashes = [], {}
     for package, tree in zip(packages, trees, strict=True):
@@ -42,14 +41,3 @@ def write_debs(index: Path, names: list[str], ctx: BuildContext, emit: Emit) -> 
         )
     index.write_bytes("\n".join(stanzas).encode())
     return hashes
-
-
-def _beyond_minimal(names: list[str], ctx: BuildContext, emit: Emit) -> list[DebianPackage]:
-    """List `names` and all that they need, less what a system with only apt has."""
-    locks = ctx.preparer.locks
-    apt, minimal = locks.apt(locks.current(emit).created), [ESSENTIAL, "apt"]
-    if any(package.name == "usrmerge" for package in apt.lock(minimal)):
-        # A fresh system has this in its place, and so lacks the libraries that usrmerge brings.
-        minimal.append("usr-is-merged")
-    present = {package.name for package in apt.lock(minimal)}
-    return [package for package in apt.lock([*minimal, *names]) if package.name not in present]

@@ -4,6 +4,7 @@ import hashlib
 import io
 import re
 import struct
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
@@ -12,6 +13,7 @@ from elftools.elf.elffile import ELFFile
 from elftools.elf.enums import ENUM_E_MACHINE
 
 from builder.machines import MACHINES
+from builder.wheels import instructions
 
 _FAMILIES = {
     (row.elf_machine, row.bits): row.family for row in MACHINES.values() if row.elf_machine
@@ -23,6 +25,9 @@ _LONGEST_SYMBOL = 1024
 _SHARED_PTR = re.compile(
     rb"St10shared_ptr|St8weak_ptr|_Lock_policyE|St10filesystem.*(directory_iterator|_error)"
 )
+_ASKING_THE_CPU = re.compile(rb"/proc/cpuinfo|/proc/self/auxv")
+_MAPPING_SYMBOL = re.compile(rb"\$([atd])[.\0]")
+_EXECUTABLE, _FUNCTION, _ARM_RELATIVE = 0x4, 2, 23
 _GLIBC_MARKERS = {"GLIBC_ABI_DT_RELR": "GLIBC_2.36"}
 
 
@@ -41,6 +46,10 @@ class ElfFile:
     is_extension: bool = False
     glibc: tuple[int, int] | None = None
     arm_attributes: dict[str, int] = field(default_factory=dict)
+    beyond_armv6: set[str] = field(default_factory=set)
+    """The newer features that its instructions use, if they were decoded."""
+    asks_the_cpu: bool = False
+    """Whether it has the means to learn which features a CPU has, if it was decoded."""
     shared_ptr_symbols: dict[bytes, bool] = field(default_factory=dict)
     """The dynamic symbols that name C++'s shared_ptr, and whether this file defines each."""
 
@@ -64,7 +73,7 @@ class _RationedFile:
         return self._file.read(size)
 
 
-def read_elf(file: BinaryIO) -> ElfFile | None:
+def read_elf(file: BinaryIO, *, decode: bool = False) -> ElfFile | None:
     """Describe a program or shared library; None for an object file or anything else."""
     # On bad input pyelftools raises nearly every kind of exception.
     try:
@@ -77,7 +86,25 @@ def read_elf(file: BinaryIO) -> ElfFile | None:
     for read in (_read_segments, _read_dynamic, _read_exports, _read_glibc, _read_attributes):
         with suppress(Exception):
             read(elf, found)
+    if decode and found.machine == "arm":
+        with suppress(Exception):
+            _read_instructions(elf, found)
     return found
+
+
+def read_arm_objects(file: BinaryIO) -> Iterator[ElfFile]:
+    """Describe and decode the hard-float ARM code of an object file, or of an archive of them."""
+    file.seek(0)
+    is_archive = file.read(8) == b"!<arch>\n"
+    for member in _archive_members(file) if is_archive else [file]:
+        found = ElfFile("arm")
+        with suppress(Exception):
+            elf = _open(member)
+            if elf["e_type"] == "ET_REL" and _machine(elf) == "arm":
+                _read_attributes(elf, found)
+                _read_instructions(elf, found)
+        if found.arm_attributes.get("TAG_ABI_VFP_ARGS"):
+            yield found
 
 
 def section_digests(file: BinaryIO) -> dict[str, tuple[int, str]] | None:
@@ -90,6 +117,13 @@ def section_digests(file: BinaryIO) -> dict[str, tuple[int, str]] | None:
         }
     except Exception:
         return None
+
+
+def _archive_members(file: BinaryIO) -> Iterator[BinaryIO]:
+    start, end = file.tell(), file.seek(0, io.SEEK_END)
+    file.seek(start)
+    while (size := file.read(60)[48:58].strip()).isdigit() and int(size) <= end:
+        yield io.BytesIO(file.read(int(size) + int(size) % 2))
 
 
 def _open(file: BinaryIO) -> Any:
@@ -179,3 +213,39 @@ def _read_attributes(elf: Any, found: ElfFile) -> None:
                 for attribute in scope.iter_attributes():
                     if isinstance(attribute.value, int):
                         found.arm_attributes[attribute.tag] = attribute.value
+
+
+def _read_instructions(elf: Any, found: ElfFile) -> None:
+    sections = list(elf.iter_sections())
+    marks: dict[int, dict[int, str]] = {}
+    entries = [elf["e_entry"], *_relocated_pointers(elf)]
+    for table in (each for each in sections if each["sh_type"] in ("SHT_SYMTAB", "SHT_DYNSYM")):
+        names = _raw(elf, table.stringtable)
+        found.asks_the_cpu |= b"getauxval\0" in names
+        for name, address, kind, section in struct.iter_unpack("<II4xBxH", _raw(elf, table)):
+            if mark := _MAPPING_SYMBOL.match(names, name):
+                marks.setdefault(section, {})[address] = mark[1].decode()
+            elif kind & 0xF == _FUNCTION and section:
+                entries.append(address)
+    for index, section in enumerate(sections):
+        if section.name.startswith(".rodata"):
+            found.asks_the_cpu |= bool(_ASKING_THE_CPU.search(_raw(elf, section)))
+        elif section["sh_flags"] & _EXECUTABLE and section["sh_type"] == "SHT_PROGBITS":
+            code, start = _raw(elf, section), section["sh_addr"]
+            if index in marks:
+                own = {address - start: kind for address, kind in marks[index].items()}
+                found.beyond_armv6 |= instructions.in_marked_code(code, own)
+            elif elf["e_type"] != "ET_REL":
+                offsets = (address - start for address in entries)
+                found.beyond_armv6 |= instructions.in_reached_code(code, offsets)
+
+
+def _relocated_pointers(elf: Any) -> Iterator[int]:
+    """Yield the addresses in a library's tables, such as those of a module's functions."""
+    loaded = [header for header in _segment_headers(elf) if header.p_type == "PT_LOAD"]
+    for table in elf.iter_sections("SHT_REL") if loaded else ():
+        for place, kind in struct.iter_unpack("<IB3x", _raw(elf, table)):
+            for each in loaded if kind == _ARM_RELATIVE else ():
+                if 0 <= place - each.p_vaddr < each.p_filesz:
+                    elf.stream.seek(each.p_offset + place - each.p_vaddr)
+                    yield int.from_bytes(elf.stream.read(4), "little")

@@ -3,14 +3,14 @@
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from posixpath import basename
 from typing import TYPE_CHECKING
 
 from builder.cache.store import Cache
-from builder.machines import MACHINES
+from builder.machines import MACHINES, Machine
 from builder.platforms import Platform
 from builder.records.model import Wheel
 from builder.settings import Settings
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ELF_MAGIC = b"\x7fELF"
 PI_5_PAGE = 16384
+_ARCHIVE_MAGIC = b"!<ar"
 
 _COMMON_FAMILIES = {row.family for row in MACHINES.values() if row.is_common}
 _MACHINE_WORD = re.compile(
@@ -59,6 +60,8 @@ class Inspection:
     """Whether no binary rules out the armv6l name."""
     beyond_cpu: Mapping[str, list[str]]
     """The binaries that may use instructions which the target's CPU lacks, and those features."""
+    asking_the_cpu: frozenset[str]
+    """The binaries that can learn which features the CPU has."""
     small_pages: tuple[str, ...]
     """The binaries that a kernel with 16 KB pages cannot load."""
     passes_shared_ptr: tuple[str, ...]
@@ -89,17 +92,28 @@ class Inspection:
         """Whether there is code for a newer CPU, and importing the extensions loads all of it."""
         needed = {basename(name) for binary in self.binaries for name in binary.needed}
         newer = [binary for binary in self.binaries if binary.path in self.beyond_cpu]
-        return bool(newer) and all(b.is_extension or basename(b.path) in needed for b in newer)
+        are_loaded = all(b.is_extension or basename(b.path) in needed for b in newer)
+        return are_loaded and len(newer) == len(self.beyond_cpu) > 0
+
+    @property
+    def may_choose_its_code(self) -> bool:
+        """Whether all code for a newer CPU is loaded by an import, and asks what the CPU has."""
+        return self.import_loads_newer_code and self.beyond_cpu.keys() <= self.asking_the_cpu
 
 
 def inspect(wheel: WheelArchive, platform: Platform, scratch: Path) -> Inspection:
     """Read every ELF member, one at a time, through a temporary file in `scratch`."""
     check_installable(wheel)
     machine = platform.hardware.family
-    files = dict(_linux_binaries(wheel, scratch, machine))
+    files, objects = _linux_binaries(wheel, scratch, platform.hardware)
     native = {path: elf for path, elf in files.items() if elf.machine == machine}
     native_names = set(map(_without_machine, native))
     page = min(PI_5_PAGE, platform.page_size)
+    beyond: dict[str, list[str]] = {}
+    for path, elf in (*native.items(), *objects):
+        features = cpu.features_beyond(elf.arm_attributes, platform.hardware)
+        if features := [*beyond.get(path, ()), *features, *sorted(elf.beyond_armv6)]:
+            beyond[path] = list(dict.fromkeys(features))
     return Inspection(
         binaries=tuple(
             Binary(path, tuple(elf.needed), elf.soname, tuple(elf.runpath), elf.is_extension)
@@ -112,12 +126,9 @@ def inspect(wheel: WheelArchive, platform: Platform, scratch: Path) -> Inspectio
             if _without_machine(path) not in native_names
         ),
         glibc_needed=max((elf.glibc for elf in native.values() if elf.glibc), default=None),
-        fits_armv6=all(cpu.runs_on_armv6(elf.arm_attributes) for elf in native.values()),
-        beyond_cpu={
-            path: features
-            for path, elf in native.items()
-            if (features := cpu.features_beyond(elf.arm_attributes, platform.machine))
-        },
+        fits_armv6=not beyond and all(cpu.runs_on_armv6(e.arm_attributes) for e in native.values()),
+        beyond_cpu=beyond,
+        asking_the_cpu=frozenset(path for path, elf in native.items() if elf.asks_the_cpu),
         small_pages=tuple(path for path, elf in native.items() if (elf.alignment or page) < page),
         passes_shared_ptr=tuple(_passing_shared_ptr(native)),
         tagged_pure=all(tag.platform == "any" for tag in wheel.tags),
@@ -148,21 +159,29 @@ def _without_machine(path: str) -> str:
 
 
 def _linux_binaries(
-    wheel: WheelArchive, scratch: Path, machine: str
-) -> Iterator[tuple[str, "ElfFile"]]:
+    wheel: WheelArchive, scratch: Path, machine: Machine
+) -> tuple[dict[str, "ElfFile"], list[tuple[str, "ElfFile"]]]:
+    """Return the programs and libraries, and the object files where their code may be too new."""
+    files, objects, decode = {}, list[tuple[str, "ElfFile"]](), bool(machine.oldest_cpu)
     for name in sorted(wheel.names):
         with wheel.open(name) as member:
-            if member.read(len(ELF_MAGIC)) != ELF_MAGIC:
+            magic = member.read(len(ELF_MAGIC))
+            if magic != ELF_MAGIC and not (decode and magic == _ARCHIVE_MAGIC):
                 continue
-            from builder.wheels.elf import read_elf
+            from builder.wheels.elf import read_arm_objects, read_elf
 
             scratch.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryFile(dir=scratch) as copy:
-                copy.write(ELF_MAGIC)
+                copy.write(magic)
                 shutil.copyfileobj(member, copy)
-                elf = read_elf(copy)
-        if elf and not _is_data(name, elf, machine):
-            yield name, elf
+                if elf := read_elf(copy, decode=decode):
+                    files[name] = elf
+                elif decode and not _TEST_DATA.search(name):
+                    objects += ((name, each) for each in read_arm_objects(copy))
+    return (
+        {name: elf for name, elf in files.items() if not _is_data(name, elf, machine.family)},
+        [(name, elf) for name, elf in objects if not _is_data(name, elf, machine.family)],
+    )
 
 
 def _is_data(name: str, elf: "ElfFile", machine: str) -> bool:

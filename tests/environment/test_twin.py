@@ -116,3 +116,10 @@ def test_cython_runs_from_the_sources_beside_its_compiled_modules(cli, publish, 
     publish("generated", build=build, build_requires=["cython"])
     ran = cli.run("generated==1.0")
     assert (ran.member("v"), emulated(ran)) == ("source", {})
+
+
+def test_a_script_that_reads_a_compiler_gets_the_targets(cli, publish):
+    script = "readelf -h $(which as) | grep Machine"
+    publish("nosy", build="files['a'] = subprocess.getoutput('sh a.sh')", files={"a.sh": script})
+    ran = cli.run("nosy==1.0")
+    assert (ran.member("a").split(), ran.record["host_speed_tools"]) == (["Machine:", "ARM"], [])

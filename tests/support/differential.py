@@ -48,7 +48,7 @@ class Side:
     def __init__(self, sandbox, spec, folder):
         self._sandbox, self._folder = sandbox, folder / "case"
         self._shm = next(m.source for m in spec.mounts if m.destination == "/dev/shm")
-        self.emulated_tools = []
+        self.emulated_tools, self.lines = [], []
 
     def run(self, case):
         """Return what the case printed and wrote, or None if the twin asked for QEMU."""
@@ -59,7 +59,7 @@ class Side:
         for path in self._shm.iterdir():
             path.unlink()
         (trace := self._shm / ".emulated-tools").touch()
-        lines = []
+        self.lines = lines = []
         status = self._sandbox.run(Command(["sh", "-c", case.script], "/build/case"), lines.extend)
         self.emulated_tools = trace.read_text().splitlines()
         if os.path.islink(self._shm / ".emulate"):

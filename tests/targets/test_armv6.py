@@ -1,16 +1,15 @@
 """The ARMv6 targets. Debian's armel port stands in for a board: its Python runs on an ARM1176."""
 
 import shutil
-import struct
 
 import pytest
 
 from builder.events import ignore
+from builder.pipeline.checks.oldest_cpu import for_soft_float, on_the_oldest_cpu
 from builder.pipeline.context import open_context
 from builder.sandbox.session import run_tool
 from builder.settings import Settings
 from builder.targets.definition import load_target
-from builder.util.userfiles import shipped_dir
 from tests.support.projects import c_module, extension_sdist
 from tests.support.real import real_file
 
@@ -44,30 +43,26 @@ from greenlet import greenlet
 child = greenlet(lambda n: child.parent.switch(n * 2))
 print(child.switch(21), type(child.throw()).__name__)
 """
-HARD_FLOAT = 0x400
-
-
-def for_armel(path):
-    """Get hard-float code past this port's loader. No float crosses over in these tests."""
-    code = bytearray(path.read_bytes())
-    struct.pack_into("<I", code, 36, struct.unpack_from("<I", code, 36)[0] & ~HARD_FLOAT)
-    return code.replace(b"ld-linux-armhf.so.3", b"ld-linux.so.3".ljust(19, b"\0"))
+CHOOSES = """
+#include <sys/auxv.h>
+__attribute__((target("arch=armv7-a+simd"), noipa)) long fast(void) { return 0x1234; }
+static long answer(void) { return %s ? fast() : 42; }
+"""
+HAS_NEON = "(getauxval(AT_HWCAP) & HWCAP_ARM_NEON)"
 
 
 @pytest.fixture
 def on_an_arm1176(tmp_path, warm_cache):
     """Returns a function that runs code beside a wheel, and gives the status and the last line."""
-    text = (shipped_dir() / "targets/bookworm-armv7l.toml").read_text()
-    for old, new in [("armhf", "armel"), ("eabihf", "eabi"), ("cortex-a7", "arm1176")]:
-        text = text.replace(old, new)
-    (tmp_path / "armel.toml").write_text("host_speed = false\n" + text.replace("armv7l", "armv6l"))
 
     def load(ran, code="import os, _small; print(os.uname().machine, _small.value)"):
         folder = tmp_path / ran.wheel.stem
         shutil.unpack_archive(ran.wheel, folder, "zip")
         for path in list(folder.rglob("*.so")):
-            path.with_name(path.name.replace("eabihf", "eabi")).write_bytes(for_armel(path))
-        target = load_target(str(tmp_path / "armel.toml"))
+            path.with_name(path.name.replace("eabihf", "eabi")).write_bytes(
+                for_soft_float(path.read_bytes())
+            )
+        target = on_the_oldest_cpu(load_target("bookworm-armv6l"))
         with open_context(Settings(cache_dir=warm_cache), target) as ctx:
             root = ctx.preparer.runtime_root(["libstdc++6"], ignore)
             with ctx.preparer.roots.view(root, folder) as spec:
@@ -120,10 +115,30 @@ def test_a_real_release_runs_on_an_arm1176(
 def test_newer_code_does_not_get_the_name(cli, publish, flags):
     publish("small", make=extension_sdist, flags=flags)
     ran = cli.run("small==1.0", *SIX)
-    assert [wheel.name for wheel in ran.folder.glob("*.whl")] == [ran.wheel.name]
-    assert (ran.wheel.stem[-6:], "cpu" in ran.warnings) == ("armv7l", True)
-    assert cli.run("small==1.0", "--deps", *SIX).status == 1
-    assert not (ran.folder / "pylock.toml").exists()
+    assert (ran.status, "not for an armv6l board" in ran.stderr) == (1, True)
+    assert list(ran.folder.glob("*.whl")) == []
+
+
+@pytest.mark.parametrize(
+    ("condition", "flags", "fits"),
+    [
+        (HAS_NEON, "", True),
+        ("getauxval(AT_HWCAP)", "", False),
+        ('getenv("LATER")', "-s", False),
+    ],
+    ids=["chosen at run time", "chosen wrongly", "not run by an import, and stripped"],
+)
+def test_newer_instructions_keep_the_name_only_if_an_arm1176_avoids_them(
+    cli, publish, on_an_arm1176, condition, flags, fits
+):
+    files = {"_small.c": c_module("_small", includes=CHOOSES % condition, expression="answer()")}
+    publish("small", build=f"files.update(compile_extension('_small', {flags!r}))", files=files)
+    ran = cli.run("small==1.0", *SIX, "--strict")
+    assert ran.status == (0 if fits else 1)
+    if fits:
+        assert on_an_arm1176(ran) == (0, "armv6l 42")
+    else:
+        assert "ARMv7 in _small" in ran.stderr
 
 
 def test_a_shared_ptr_that_crosses_into_libstdcxx_is_a_warning(cli, publish):
@@ -132,7 +147,7 @@ def test_a_shared_ptr_that_crosses_into_libstdcxx_is_a_warning(cli, publish):
     build = "files.update(compile_extension('_small', 'x.cc -O0 -lstdc++'))"
     publish("small", build=build, files=files)
     assert "abi" in cli.run("small==1.0").warnings
-    assert cli.run("small==1.0", *SIX).wheel.stem.endswith("armv7l")
+    assert "not for an armv6l board" in cli.run("small==1.0", *SIX).stderr
 
 
 def test_rust_is_refused(cli, publish):

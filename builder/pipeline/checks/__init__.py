@@ -14,6 +14,7 @@ from builder.events import Emit, Phase
 from builder.pipeline.checks import binaries, compiler, completeness, imports
 from builder.pipeline.checks.libraries import debian_libraries
 from builder.pipeline.checks.model import OwnBuild, Problem, Subject, unchecked
+from builder.pipeline.checks.oldest_cpu import without_unused_code
 from builder.pipeline.checks.published import Published
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
@@ -69,6 +70,9 @@ def examine(
         subject = Subject(archive, inspect(archive, platform, folder), platform, build=build)
         packages = {*build.run.prepared.plan.recipe.runtime_apt} if build else set()
         try:
+            if may_import:
+                inspection = without_unused_code(ctx, wheel, subject.inspection, emit)
+                subject = replace(subject, inspection=inspection)
             subject = replace(subject, libraries=debian_libraries(ctx, subject, emit))
             packages |= subject.libraries.packages
             if build or (may_import and binaries.trial_can_tell(subject, ctx.preparer.engine)):

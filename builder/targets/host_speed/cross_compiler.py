@@ -12,8 +12,8 @@ from builder.events import Emit, Progress
 from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.session import run_tool
-from builder.targets.debian.locks import Locks
-from builder.targets.roots import Lock, Root, Roots
+from builder.targets.debian.locks import Locks, Packages
+from builder.targets.roots import Root, Roots
 from builder.util.trees import link_tree
 
 _KIND = "compilers"
@@ -25,7 +25,7 @@ _NEEDS = (
 _MOST_SECONDS = 6 * 3600
 
 
-def find(cache: Cache, lock: Lock) -> Path | None:
+def find(cache: Cache, lock: Packages) -> Path | None:
     """Return the compilers that were built for a root with this lock, as a package's files."""
     native = _native(lock)
     return cache.existing_tree(_KIND, _key(native)) if native else None
@@ -63,7 +63,7 @@ def build(root: Root, host: Roots, locks: Locks, jobs: int, emit: Emit) -> None:
     host.cache.tree(_KIND, _key(native), make)
 
 
-def _native(lock: Lock) -> DebianPackage | None:
+def _native(lock: Packages) -> DebianPackage | None:
     return next((each for each in lock if re.fullmatch(r"gcc-\d+", each.name)), None)
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 # What a build can turn out to need under QEMU, beside single Python programs.
 EVERY_PROGRAM = "every program"
 """Python, and with it the programs of this table."""
-EVERY_TOOL = "every program and compiler"
+EVERY_TOOL = "every compiler and linker"
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,11 @@ from builder.sandbox.emulation import host_architecture
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, SHIMS, VENDOR, gcc_specs
+from builder.targets.debian.locks import Packages
 from builder.targets.host_speed import cross_compiler
 from builder.targets.host_speed.programs import EVERY_PROGRAM, EVERY_TOOL, HOST_TOOL_TABLE, HostTool
 from builder.targets.host_speed.shims import COMPILERS, DRIVERS, TEMPLATES, write_shims
-from builder.targets.roots import Lock, Root, Roots, lock_digest, same_release
+from builder.targets.roots import Root, Roots, lock_digest, same_release
 from builder.util.files import sha256_of
 from builder.util.trees import put_file, resolve_inside
 
@@ -70,7 +71,7 @@ class _Verdict(msgspec.Struct):
     lacks_a_fix: bool
 
 
-def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpeed:
+def host_speed(roots: Roots, root: Root, tool_lock: Packages, emit: Emit) -> HostSpeed:
     """Return the tools that may replace this root's. The comparison is made once for each pair."""
     if not root.tools:
         return HostSpeed()
@@ -92,7 +93,7 @@ def host_speed(roots: Roots, root: Root, tool_lock: Lock, emit: Emit) -> HostSpe
     )
 
 
-def _plain_tools(roots: Roots, root: Root, tool_lock: Lock) -> dict[str, Mount]:
+def _plain_tools(roots: Roots, root: Root, tool_lock: Packages) -> dict[str, Mount]:
     """Return the mount of each tool in the table that has the root's version, and its output."""
     assert root.tools
     same = same_release(root.lock, [p for p in tool_lock if p.architecture == host_architecture()])

@@ -20,12 +20,12 @@ from builder.sandbox.protocol import GUEST_CODE, Mount
 from builder.sandbox.session import run_tool
 from builder.targets.configure import EMULATED, TWIN
 from builder.targets.configure import HOST_TOOLS as TOOLS
+from builder.targets.debian.locks import Packages
 from builder.targets.host_speed.launcher import launcher
 from builder.targets.host_speed.programs import EVERY_PROGRAM
 from builder.targets.host_speed.shims import TEMPLATES, write_reader
 from builder.targets.host_speed.tools import HostSpeed
 from builder.targets.roots import (
-    Lock,
     Root,
     Roots,
     among_tools,
@@ -68,7 +68,7 @@ class Twin:
 
 
 def find_twin(
-    roots: Roots, root: Root, tool_lock: Lock, speed: HostSpeed, emit: Emit
+    roots: Roots, root: Root, tool_lock: Packages, speed: HostSpeed, emit: Emit
 ) -> Twin | None:
     """Return this root's twin, if there is one that has been seen to answer as its Python does."""
     machine = root.platform.twin
