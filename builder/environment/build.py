@@ -23,8 +23,9 @@ from builder.environment.fallback import Fallback, TwinSandbox
 from builder.environment.output import HookOutput
 from builder.environment.plan import EPOCH, PreparedPlan, Retry
 from builder.environment.rust import toolchain
-from builder.environment.rust.project import locked_crates, uses_rust
-from builder.environment.rust.registry import fetch_crates, registry_url
+from builder.environment.rust.project import crates_needed, uses_rust
+from builder.environment.rust.registry import fetch_crates
+from builder.environment.rust.vendor import vendor
 from builder.environment.venv import PYTHON, PinnedWheel, Venv
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Phase
@@ -121,9 +122,7 @@ class BuildEnvironment:
             self.variables = self.prepared.variables_at(newest)
             self._place_downloads()
             if recipe.rust:
-                self.crates = self._fetch_crates(source)
-                cache = self._roots.cache
-                toolchain.vendor(self.crates, self.folder, cache, self._fetcher, self._settings)
+                self._place_crates(source, project)
         return None
 
     def start(self) -> Backend:
@@ -187,19 +186,20 @@ class BuildEnvironment:
             shutil.copyfile(file, place := vacate(base, relative))
             place.chmod(0o644)
 
-    def _fetch_crates(self, source: Path) -> Sequence[Crate]:
-        if self.plan.pins:
-            return self.plan.pins.crates
+    def _place_crates(self, source: Path, project: Path) -> None:
+        pins, fetcher, settings = self.plan.pins, self._fetcher, self._settings
+        if pins and not pins.crates:
+            return
         try:
-            crates = locked_crates(source)
+            needed = crates_needed(source, project)
         except BuildFailure as failure:
             if failure.cause is Cause.NETWORK and self.plan.allow_network:
-                return ()  # cargo will fetch them all itself.
+                return  # cargo will fetch them all itself.
             raise
-        if not crates:
-            return ()
-        index = registry_url(self._settings, self.root)
-        return fetch_crates(crates, index, self._fetcher, self._emit)
+        self.crates = (
+            pins.crates if pins else fetch_crates(needed, self.root, fetcher, settings, self._emit)
+        )
+        vendor(self.crates, needed.from_git, self.folder, fetcher, settings)
 
     def _describe_sandbox(self, limits: Limits) -> SandboxSpec:
         prepared, folder, root, recipe = self.prepared, self.folder, self.root, self.plan.recipe

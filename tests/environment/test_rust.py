@@ -9,7 +9,7 @@ import tomllib
 
 import pytest
 
-from builder.environment.rust.project import locked_crates, uses_rust
+from builder.environment.rust.project import CratesNeeded, crates_needed, uses_rust
 from builder.environment.rust.registry import download_url, registry_url
 from builder.errors import BuildFailure, Cause
 from builder.records.model import Crate
@@ -146,13 +146,6 @@ def test_a_registry_that_is_down(cli, rusty, index):
     assert (ran.cause, ran.status) == ("index-unavailable", 3)
 
 
-def test_a_missing_lock_file_gets_the_ways_out(cli, rusty):
-    rusty(change=lambda lock: None)
-    ran = cli.run("rusty==1.0.0")
-    assert ran.cause == "network"
-    assert "Cargo.lock" in ran.record["failure"]["hint"]
-
-
 def source_with(folder, files):
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -166,7 +159,7 @@ GIT_LOCK = '[[package]]\nname = "far"\nversion = "1.0.0"\nsource = "git+https://
 @pytest.mark.parametrize(
     ("lock", "cause", "words"),
     [
-        (GIT_LOCK, Cause.NETWORK, "git.example/far"),
+        (GIT_LOCK.replace("https", "ssh"), Cause.NETWORK, "git.example/far"),
         ("package = 1", Cause.BAD_SDIST, "Cargo.lock"),
         (
             f'[[package]]\nname = "../x"\nversion = "1"\nsource = "{REGISTRY}"\n'
@@ -178,20 +171,24 @@ GIT_LOCK = '[[package]]\nname = "far"\nversion = "1.0.0"\nsource = "git+https://
 )
 def test_locks_that_cannot_be_served(tmp_path, lock, cause, words):
     with pytest.raises(BuildFailure, match=words) as caught:
-        locked_crates(source_with(tmp_path, {"Cargo.lock": lock}))
+        crates_needed(source_with(tmp_path, {"Cargo.lock": lock, "Cargo.toml": ""}), tmp_path)
     assert caught.value.cause is cause
 
 
 def test_an_sdist_that_carries_its_crates_needs_none(tmp_path):
     configuration = '[source.crates-io]\nreplace-with = "own"\n[source.own]\ndirectory = "vendor"'
-    files = {"rust/Cargo.lock": GIT_LOCK, ".cargo/config.toml": configuration}
-    assert locked_crates(source_with(tmp_path, files)) == []
+    files = {
+        "rust/Cargo.lock": GIT_LOCK,
+        "rust/Cargo.toml": "",
+        ".cargo/config.toml": configuration,
+    }
+    assert crates_needed(source_with(tmp_path, files), tmp_path) == CratesNeeded()
 
 
 def test_of_two_locks_maturins_own_is_read(tmp_path):
     files = {"core/Cargo.lock": GIT_LOCK, "bindings/python/Cargo.lock": ""}
     files["pyproject.toml"] = '[tool.maturin]\nmanifest-path = "bindings/python/Cargo.toml"'
-    assert locked_crates(source_with(tmp_path, files)) == []
+    assert crates_needed(source_with(tmp_path, files), tmp_path) == CratesNeeded()
 
 
 def test_a_mention_alone_brings_no_toolchain(tmp_path):

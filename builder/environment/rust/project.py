@@ -2,71 +2,150 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from builder.environment.rust.manifests import (
+    Dependency,
+    Workspace,
+    read_start,
+    read_table,
+    read_workspace,
+)
+from builder.environment.rust.versions import allows
 from builder.errors import BuildFailure, Cause
+from builder.index.repositories import Repository, parse_repository
+from builder.index.urls import is_remote, shown
 from builder.records.model import Crate
 from builder.util.files import walk
 
 _RUST_BUILDERS = re.compile(rb"maturin|setuptools[-_]rust")
 _DEFAULT_REGISTRY = re.compile(r"registry\+https://.*/crates\.io-index")
-_LARGEST_FILE = 10**7
 _WAYS_OUT = "Pass --allow-network, or build from a folder in which you have run `cargo vendor`."
+_BAD_DATA = (ValueError, KeyError, TypeError, AttributeError, RecursionError, OSError)
+
+
+@dataclass(frozen=True)
+class GitCrate:
+    """A crate that a lock file takes from a repository."""
+
+    name: str
+    version: str
+    source: str
+    """As the lock has it: `git+URL?branch=NAME#COMMIT`."""
+
+    @property
+    def repository(self) -> Repository:
+        place, _, commit = self.source.partition("#")
+        return parse_repository(f"{place.partition('?')[0]}@{commit}")
+
+
+@dataclass
+class CratesNeeded:
+    """What a source needs and does not carry."""
+
+    locked: list[Crate] = field(default_factory=list)
+    from_git: list[GitCrate] = field(default_factory=list)
+    unlocked: set[Dependency] = field(default_factory=set)
+    """All its requirements on the registry, if the lock is missing or does not satisfy them."""
 
 
 def uses_rust(source: Path, extra_requirements: Sequence[str]) -> bool:
-    texts = [_read(source / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")]
+    """Tell whether the project's backend is known to call cargo."""
+    texts = [read_start(source / name) for name in ("pyproject.toml", "setup.py", "setup.cfg")]
     texts += (requirement.encode() for requirement in extra_requirements)
     # A project may mention either in passing, as among its development tools.
     return any(map(_RUST_BUILDERS.search, texts)) and bool(_nearest(source, "Cargo.toml"))
 
 
-def locked_crates(source: Path) -> list[Crate]:
-    """What the lock files name and the sdist does not carry."""
-    crates: dict[Crate, None] = {}
-    for lock in _maturins_lock(source) or _nearest(source, "Cargo.lock"):
-        if not _carries_its_crates(lock.parent, source):
-            crates |= dict.fromkeys(_crates_of(lock, str(lock.relative_to(source))))
-    return list(crates)
-
-
-def _maturins_lock(source: Path) -> list[Path]:
-    """Find the lock nearest above maturin's `manifest-path`, if that is set."""
-    try:
-        tools = tomllib.loads(_read(source / "pyproject.toml").decode())["tool"]
-        manifest = Path(os.path.normpath(source / tools["maturin"]["manifest-path"]))
+def crates_needed(source: Path, project: Path) -> CratesNeeded:
+    """Read the manifests and lock files of a project, which is in `source` or below it."""
+    needed = CratesNeeded()
+    manifests = _maturins_manifest(source, project) or _nearest(project, "Cargo.toml")
+    by_lock: dict[Path | None, list[Path]] = {}
+    for manifest in manifests:
         locks = (each / "Cargo.lock" for each in manifest.parents if each.is_relative_to(source))
-        return [lock for lock in locks if lock.is_file()][:1]
-    except (ValueError, KeyError, TypeError, RecursionError):
-        return []
+        by_lock.setdefault(next(filter(Path.is_file, locks), None), []).append(manifest)
+    if None in by_lock:  # The manifest at the top need not be the one that is built.
+        for lock in _nearest(project, "Cargo.lock"):
+            by_lock.setdefault(lock, [lock.with_name("Cargo.toml")])
+    for found, own in by_lock.items():
+        if not _carries_its_crates((found or own[0]).parent, source):
+            _add_needs(needed, found, own, source)
+    return needed
 
 
-def _crates_of(lock: Path, shown: str) -> Iterator[Crate]:
+def _maturins_manifest(source: Path, project: Path) -> list[Path]:
     try:
-        document = tomllib.loads(_read(lock).decode())
-        for package in document.get("package", []):
-            if not (origin := package.get("source")):
-                continue
-            name, version = package["name"], package["version"]
-            if not _DEFAULT_REGISTRY.fullmatch(origin):
-                kind = "git" if origin.startswith("git+") else "another registry"
-                message = f"The crate {name!s:.80} comes from {kind}, {origin:.200}"
-                raise BuildFailure(
-                    Cause.NETWORK, f"{message}, which is not fetched.", hint=_WAYS_OUT
-                )
-            # The first lock format kept checksums in a table of their own.
-            old_key = f"checksum {name} {version} ({origin})"
-            sha256 = package.get("checksum") or document["metadata"][old_key]
-            yield msgspec.convert({"name": name, "version": version, "sha256": sha256}, Crate)
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
+        path = read_table(project / "pyproject.toml")["tool"]["maturin"]["manifest-path"]
+        manifest = Path(os.path.normpath(project / path))
+    except _BAD_DATA:
+        return []
+    return [manifest] if manifest.is_relative_to(source) else []
+
+
+def _add_needs(
+    needed: CratesNeeded, lock: Path | None, manifests: Sequence[Path], source: Path
+) -> None:
+    try:
+        workspace = read_workspace(manifests, source)
+    except _BAD_DATA:  # The lock alone decides, and cargo says what is wrong with a manifest.
+        workspace = Workspace(set(), set(), set())
+    with _reading_lock(str(lock and lock.relative_to(source))):
+        document = read_table(lock) if lock else {}
+        packages = document.get("package", [])
+        used = _used_names(packages, workspace.names)
+        for package in packages:
+            name, version, origin = package["name"], package["version"], package.get("source")
+            if origin and _DEFAULT_REGISTRY.fullmatch(origin):
+                # The first lock format kept checksums in a table of their own.
+                old_key = f"checksum {name} {version} ({origin})"
+                sha256 = package.get("checksum") or document["metadata"][old_key]
+                crate = msgspec.convert({"name": name, "version": version, "sha256": sha256}, Crate)
+                needed.locked += [] if crate in needed.locked else [crate]
+            elif origin and name in used:
+                needed.from_git.append(_git_crate(name, version, origin))
+        for each in workspace.certain:
+            versions = (p["version"] for p in packages if p["name"] == each.name)
+            if not any(allows(each.requirement, version) for version in versions):
+                needed.unlocked |= workspace.possible
+
+
+def _used_names(packages: list[dict[str, Any]], local: set[str]) -> set[str]:
+    """Follow a lock from the crates that are here. An sdist may lack most of its workspace."""
+    needs: dict[str, list[str]] = {}
+    for package in packages:
+        names = (text.split()[0] for text in package.get("dependencies", ()) if text.strip())
+        needs.setdefault(package["name"], []).extend(names)
+    used = [name for name in needs if name in local] or list(needs)
+    for name in used:
+        used += [each for each in dict.fromkeys(needs.get(name, ())) if each not in used]
+    return set(used)
+
+
+def _git_crate(name: str, version: str, origin: str) -> GitCrate:
+    msgspec.convert({"name": name, "version": version, "sha256": "0" * 64}, Crate)
+    crate = GitCrate(name, version, origin)
+    # A package may not reach the user's own folders, or a host that takes their SSH key.
+    if origin.startswith("git+") and is_remote(origin[4:]) and crate.repository.commit:
+        return crate
+    message = f"The crate {name} comes from {shown(origin):.200}, which is not fetched."
+    raise BuildFailure(Cause.NETWORK, message, hint=_WAYS_OUT)
+
+
+@contextmanager
+def _reading_lock(name: str) -> Iterator[None]:
+    try:
+        yield
+    except _BAD_DATA as error:
         raise BuildFailure(
             Cause.BAD_SDIST,
-            f"{shown} is not a sound lock file: {error!s:.200}.",
+            f"{name} is not a sound lock file: {error!s:.200}.",
             hint="Try another release, or tell the package's authors.",
         ) from None
 
@@ -81,7 +160,7 @@ def cargo_sources(folder: Path) -> dict[str, Any]:
     """The `source` and `registries` tables of the cargo configuration in `folder`."""
     for name in ("config", "config.toml"):
         try:
-            if document := tomllib.loads(_read(folder / name).decode()):
+            if document := read_table(folder / name):
                 registries = document.get("registries", {}).items()
                 named = {name: {"registry": table.get("index")} for name, table in registries}
                 return named | dict(document.get("source", {}))
@@ -104,10 +183,3 @@ def _nearest(source: Path, name: str) -> list[Path]:
     found = [Path(entry.path) for entry in walk(source) if entry.name == name]
     depth = min((len(path.parts) for path in found), default=0)
     return [path for path in found if len(path.parts) == depth]
-
-
-def _read(path: Path) -> bytes:
-    if not path.is_file():
-        return b""
-    with path.open("rb") as file:
-        return file.read(_LARGEST_FILE)

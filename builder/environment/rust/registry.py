@@ -1,22 +1,27 @@
-"""Crates from a sparse registry. A lock file has their checksums, so only `config.json` is read."""
+"""Crates from a sparse registry, or from git."""
 
 import json
 import os
 import re
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import msgspec
 
-from builder.environment.rust.project import cargo_sources, default_source
+from builder.environment.rust.choose import Release, choose_crates
+from builder.environment.rust.project import CratesNeeded, GitCrate, cargo_sources, default_source
 from builder.errors import BuildFailure, Cause, UsageError
-from builder.events import Emit, Progress
+from builder.events import Emit, Noted, Progress
 from builder.index.addresses import default_crate_index
 from builder.index.fetcher import Fetcher
 from builder.index.urls import is_remote
 from builder.records.model import Crate
 from builder.settings import Settings
+from builder.sources.git import fetch_commit
+from builder.targets.debian.locks import RUST_COMPILERS
 from builder.targets.roots import Root
 from builder.util.trees import resolve_inside
 from builder.util.url_secrets import remember_secrets, without_secrets
@@ -44,11 +49,52 @@ def registry_url(settings: Settings, root: Root) -> str:
     )
 
 
-def fetch_crates(crates: Sequence[Crate], index: str, fetcher: Fetcher, emit: Emit) -> list[Crate]:
-    """Put `crates` into the cache, and give them back with their URLs."""
-    remember_secrets(index)
-    template = _download_template(index, fetcher)
+def fetch_crates(
+    needed: CratesNeeded, root: Root, fetcher: Fetcher, settings: Settings, emit: Emit
+) -> list[Crate]:
+    """Put the crates into the cache, and list them with their URLs."""
+    crates = [_from_git(crate, fetcher, settings, emit) for crate in needed.from_git]
+    if not (needed.locked or needed.unlocked):
+        return crates
+    remember_secrets(index := registry_url(settings, root))
+    template, chosen = _download_template(index, fetcher), needed.locked
+    if needed.unlocked:
+        emit(Noted("Choosing crates, since the source has no current Cargo.lock."))
+        releases_of = partial(_releases, index, fetcher)
+        chosen = choose_crates(needed.unlocked, chosen, releases_of, _rust_version(root))
+    return crates + _download(chosen, template, fetcher, emit)
 
+
+def _from_git(crate: GitCrate, fetcher: Fetcher, settings: Settings, emit: Emit) -> Crate:
+    """Pin the crate's whole repository."""
+    sha256 = fetch_commit(crate.repository, fetcher, settings, emit).sha256
+    url = without_secrets(str(crate.repository))
+    return Crate(name=crate.name, version=crate.version, sha256=sha256, url=url)
+
+
+def _rust_version(root: Root) -> str:
+    versions = (package.version for package in root.lock if package.name in RUST_COMPILERS)
+    found = re.search(r"\d+\.\d+\.\d+", next(versions, ""))
+    return found[0] if found else ""
+
+
+def _releases(index: str, fetcher: Fetcher, name: str) -> list[Release]:
+    if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
+        return []
+    page = fetcher.page(index.rstrip("/") + f"/{_prefix(name)}/{name}".lower(), accept="text/plain")
+    releases = []
+    for line in page.body.splitlines() if page else ():
+        with suppress(msgspec.DecodeError):  # cargo skips such a line too.
+            release = msgspec.json.decode(line, type=Release)
+            releases += [release] if release.name == name else []
+    return releases
+
+
+def _prefix(name: str) -> str:
+    return {1: "1", 2: "2", 3: f"3/{name[0]}"}.get(len(name), f"{name[:2]}/{name[2:4]}")
+
+
+def _download(crates: Sequence[Crate], template: str, fetcher: Fetcher, emit: Emit) -> list[Crate]:
     def fetch(crate: Crate) -> Crate:
         url = download_url(template, crate)
         fetcher.download(url, sha256=crate.sha256)
@@ -68,8 +114,7 @@ def fetch_crates(crates: Sequence[Crate], index: str, fetcher: Fetcher, emit: Em
 def download_url(template: str, crate: Crate) -> str:
     if not _MARKER.search(template):
         template = template.rstrip("/") + "/{crate}/{version}/download"
-    name = crate.name
-    prefix = {1: "1", 2: "2", 3: f"3/{name[0]}"}.get(len(name), f"{name[:2]}/{name[2:4]}")
+    name, prefix = crate.name, _prefix(crate.name)
     values = {"crate": name, "version": crate.version, "sha256-checksum": crate.sha256}
     values |= {"prefix": prefix, "lowerprefix": prefix.lower()}
     return _MARKER.sub(lambda marker: values[marker[1]], template)
