@@ -2,13 +2,11 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from dataclasses import replace
 from datetime import datetime
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
-from packaging.version import Version
 
 from builder.errors import BuildFailure, Cause, WarningKind
 from builder.events import (
@@ -26,18 +24,16 @@ from builder.events import (
     ignore,
 )
 from builder.index.candidate import Candidate
-from builder.index.checks import LinkChecker, Skip, permitted_formats
+from builder.index.checks import Skip, permitted_formats
+from builder.index.direct import candidate_of, direct_candidate
 from builder.index.explain import explain
 from builder.index.fetcher import Fetcher, named_places
-from builder.index.filenames import is_archive
 from builder.index.links import Link, bare_link
 from builder.index.listings import Listing, Listings, links_for
 from builder.index.locations import Location, Locations
 from builder.index.locked import LockedFiles, choose_search
-from builder.index.metadata import metadata_of_sdist
 from builder.index.namesakes import Offers, every_offer, offers_of_one_project
 from builder.index.pip_config import with_pip_indexes
-from builder.index.repositories import is_repository, parse_repository, subdirectory_in
 from builder.index.search import Search
 from builder.index.urls import is_local, is_remote, shown
 from builder.platforms import Platform
@@ -131,7 +127,9 @@ class Finder:
                 failure.lines += tuple(f"Constrained by {constraint}" for constraint in binding)
             raise failure
         best = files[0]
-        candidate = self._candidate(project, best.link, best.version, search.uploaded(best))
+        candidate = candidate_of(
+            project, best.link, best.version, self.fetcher, search.uploaded(best)
+        )
         self.warn_about(candidate, emit)
         return candidate
 
@@ -152,7 +150,9 @@ class Finder:
             specifier, prefer_binary=prefer_binary, as_of=as_of, hashes=hashes
         )
         for file in files:
-            yield self._candidate(search.project, file.link, file.version, search.uploaded(file))
+            yield candidate_of(
+                search.project, file.link, file.version, self.fetcher, search.uploaded(file)
+            )
 
     def why_none(
         self,
@@ -169,35 +169,9 @@ class Finder:
 
     def direct(self, project: str, url: str) -> Candidate:
         """The file of a `name @ url` requirement. It is fetched if its name gives no version."""
-        if is_repository(url):
-            return self._repository(project, url)
-        link = bare_link(self.fetcher.credentials.take(url))
-        if not ((is_remote(url) or is_local(url)) and is_archive(link.filename)):
-            raise BuildFailure(
-                Cause.NOT_FOUND,
-                f"{project} @ {shown(url)} is not the URL of a wheel or an sdist.",
-                hint="Of repositories, only git's can be fetched, as git+https://HOST/PATH@REVISION.",
-            )
-        try:
-            if "/" in link.filename or link.filename[0] == "." or not link.filename.isprintable():
-                raise Skip("invalid filename")
-            subdirectory = subdirectory_in(url.partition("#")[2])
-            if link.is_wheel:
-                LinkChecker(project, self.platform, wheels=True, sdists=False).check(link)
-        except (Skip, ValueError) as skip:
-            message = f"Cannot use {project} @ {shown(url)}: {printable(str(skip))}."
-            raise BuildFailure(Cause.NOT_FOUND, message) from None
-        if subdirectory:  # The archive's name and PKG-INFO may be another project's.
-            candidate = self._candidate(project, link, Version("0"), None)
-            return replace(candidate, subdirectory=subdirectory, version_known=False)
-        if version := link.version(project):
-            return self._candidate(project, link, version, None)
-        path = self.fetcher.download(link.url, hashes=link.hashes)
-        metadata = metadata_of_sdist(path, self.settings.max_members)
-        candidate = self._candidate(
-            project, link, metadata.version if metadata else Version("0"), None
+        return direct_candidate(
+            project, url, self.fetcher, self.platform, self.settings.max_members
         )
-        return replace(candidate, hashes={"sha256": path.name}, version_known=bool(metadata))
 
     def applies(self, requirement: Requirement, extra: str = "") -> bool:
         """Whether a requirement's marker holds on the target."""
@@ -229,21 +203,6 @@ class Finder:
                 f"so it may be newer than {date:%Y-%m-%d}."
             )
             emit(Warned("as-of", message))
-
-    def _repository(self, project: str, url: str) -> Candidate:
-        try:
-            repository = parse_repository(url)
-        except ValueError as error:
-            message = f"Cannot use {project} @ {shown(url)}: {error}."
-            raise BuildFailure(Cause.NOT_FOUND, message) from None
-        self.fetcher.credentials.take(repository.url)
-        return Candidate(
-            name=project,
-            version=Version("0"),
-            version_known=False,
-            filename=f"{project}.tar",
-            url=str(repository),
-        )
 
     def _direct_sdist(self, project: str, url: str, specifier: SpecifierSet) -> Candidate:
         if bare_link(url).is_wheel:
@@ -360,23 +319,6 @@ class Finder:
         )
         failure.hint = " ".join(filter(None, [failure.hint, *offers.notes()]))
         return failure
-
-    def _candidate(
-        self, project: str, link: Link, version: Version, uploaded: datetime | None
-    ) -> Candidate:
-        return Candidate(
-            name=project,
-            version=version,
-            filename=link.filename,
-            url=self.fetcher.credentials.take(link.url).partition("#")[0],
-            hashes=link.hashes,
-            requires_python=link.requires_python,
-            yanked=link.yanked,
-            uploaded=uploaded,
-            size=link.size,
-            metadata_hashes=link.metadata_hashes,
-            optional=link.optional,
-        )
 
 
 def _note_on_pip(given: Settings, used: Settings) -> str | None:

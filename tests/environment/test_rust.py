@@ -40,9 +40,14 @@ LIB_RS = """\
 use pyo3_ffi::*;
 // Holds only if PyO3 was configured by the target's Python.
 const _: () = assert!(std::mem::size_of::<PyObject>() == 8);
+static mut MODULE: PyModuleDef = PyModuleDef {
+    m_base: PyModuleDef_HEAD_INIT,
+    m_name: c"rusty".as_ptr(),
+    ..unsafe { std::mem::zeroed() }
+};
 #[no_mangle]
 pub unsafe extern "C" fn PyInit_rusty() -> *mut PyObject {
-    PyModule_New(c"rusty".as_ptr())
+    PyModuleDef_Init(std::ptr::addr_of_mut!(MODULE))
 }
 """
 PROJECT = '[project]\nname = "rusty"\nversion = "1.0.0"\n'

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import msgspec
 
-from builder.environment.rust.manifests import Dependency, features_of
+from builder.environment.rust.manifests import CrateRequirement, features_of
 from builder.environment.rust.versions import allows, order_of
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Word
@@ -30,7 +30,7 @@ class _Needs(msgspec.Struct, frozen=True):
     package: str | None = None
 
 
-class Release(msgspec.Struct, frozen=True):
+class CrateRelease(msgspec.Struct, frozen=True):
     """A line of a registry's index."""
 
     name: str
@@ -44,9 +44,9 @@ class Release(msgspec.Struct, frozen=True):
 
 
 def choose_crates(
-    wanted: Iterable[Dependency],
+    wanted: Iterable[CrateRequirement],
     locked: Collection[Crate],
-    releases_of: Callable[[str], Sequence[Release]],
+    releases_of: Callable[[str], Sequence[CrateRelease]],
     rust: str,
 ) -> list[Crate]:
     """List all that `wanted` leads to. Locked releases come first, then those that `rust` builds.
@@ -54,11 +54,11 @@ def choose_crates(
     A requirement that nothing satisfies is left for cargo to report, if it matters.
     """
     kept = {(crate.name, crate.version) for crate in locked}
-    known: dict[str, Sequence[Release]] = {}
-    chosen: dict[tuple[str, str], Release] = {}
-    seen: set[Dependency] = set()
+    known: dict[str, Sequence[CrateRelease]] = {}
+    chosen: dict[tuple[str, str], CrateRelease] = {}
+    seen: set[CrateRequirement] = set()
 
-    def merit(release: Release) -> tuple[object, ...]:
+    def merit(release: CrateRelease) -> tuple[object, ...]:
         builds = not release.rust_version or allows(f">={release.rust_version}", rust)
         return (release.name, release.vers) in kept, builds, order_of(release.vers)
 
@@ -68,7 +68,7 @@ def choose_crates(
             seen |= pending
             names = sorted({each.name for each in pending} - known.keys())
             known.update(zip(names, pool.map(releases_of, names), strict=True))
-            more: set[Dependency] = set()
+            more: set[CrateRequirement] = set()
             for dependency in pending:
                 fitting = (
                     release
@@ -92,7 +92,7 @@ def choose_crates(
     return sorted(crates, key=lambda crate: (crate.name, crate.version))
 
 
-def _needed_by(release: Release, features: Iterable[str]) -> Iterator[Dependency]:
+def _needed_by(release: CrateRelease, features: Iterable[str]) -> Iterator[CrateRequirement]:
     table, enabled = release.features | release.features2, list(features)
     for text in enabled:
         # `name/feature` also turns on a feature called `name`.
@@ -103,4 +103,4 @@ def _needed_by(release: Release, features: Iterable[str]) -> Iterator[Dependency
         if need.kind != "dev" and (not need.optional or need.name in named):
             own = {*need.features, *features_of(need.name, enabled)}
             own |= {"default"} if need.default_features else set()
-            yield Dependency(need.package or need.name, need.req, frozenset(own))
+            yield CrateRequirement(need.package or need.name, need.req, frozenset(own))

@@ -12,7 +12,7 @@ _KINDS = ("dependencies", "build-dependencies", "dev-dependencies")
 
 
 @dataclass(frozen=True)
-class Dependency:
+class CrateRequirement:
     """A requirement on a crate of the registry."""
 
     name: str
@@ -26,9 +26,9 @@ class Workspace:
     """The crates of a source that cargo would load."""
 
     names: set[str]
-    certain: set[Dependency]
+    certain: set[CrateRequirement]
     """Those that a current lock file must satisfy."""
-    possible: set[Dependency]
+    possible: set[CrateRequirement]
     """Those too that matter only for members of the workspace, or for some features."""
 
 
@@ -99,14 +99,14 @@ def _as_table(value: Any) -> dict[str, Any]:
     return {"version": value} if isinstance(value, str) else dict(value)
 
 
-def _from_registry(name: str, table: dict[str, Any], manifest: dict[str, Any]) -> Dependency:
+def _from_registry(name: str, table: dict[str, Any], manifest: dict[str, Any]) -> CrateRequirement:
     # cargo locks a member with all its features on.
     enabled = (text for texts in manifest.get("features", {}).values() for text in texts)
     features = {*map(str, table.get("features", ())), *features_of(name, enabled)}
     if table.get("default-features", table.get("default_features", True)):
         features.add("default")
     requirement = str(table.get("version", "*"))
-    return Dependency(str(table.get("package", name)), requirement, frozenset(features))
+    return CrateRequirement(str(table.get("package", name)), requirement, frozenset(features))
 
 
 def features_of(name: str, enabled: Iterable[str]) -> set[str]:

@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 
 from builder.environment.rust.manifests import (
-    Dependency,
+    CrateRequirement,
     Workspace,
     read_start,
     read_table,
@@ -51,7 +51,7 @@ class CratesNeeded:
 
     locked: list[Crate] = field(default_factory=list)
     from_git: list[GitCrate] = field(default_factory=list)
-    unlocked: set[Dependency] = field(default_factory=set)
+    unlocked: set[CrateRequirement] = field(default_factory=set)
     """All its requirements on the registry, if the lock is missing or does not satisfy them."""
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from builder.environment.rust.choose import Release, choose_crates
+from builder.environment.rust.choose import CrateRelease, choose_crates
 from builder.environment.rust.project import CratesNeeded, GitCrate, cargo_sources, default_source
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Noted, Progress
@@ -78,14 +78,14 @@ def _rust_version(root: Root) -> str:
     return found[0] if found else ""
 
 
-def _releases(index: str, fetcher: Fetcher, name: str) -> list[Release]:
+def _releases(index: str, fetcher: Fetcher, name: str) -> list[CrateRelease]:
     if not re.fullmatch(r"[\w-]{1,64}", name, re.ASCII):
         return []
     page = fetcher.page(index.rstrip("/") + f"/{_prefix(name)}/{name}".lower(), accept="text/plain")
     releases = []
     for line in page.body.splitlines() if page else ():
         with suppress(msgspec.DecodeError):  # cargo skips such a line too.
-            release = msgspec.json.decode(line, type=Release)
+            release = msgspec.json.decode(line, type=CrateRelease)
             releases += [release] if release.name == name else []
     return releases
 
