@@ -12,6 +12,8 @@ import pytest
 from builder.errors import Cause
 from builder.farm.store.files import FileKind
 from builder.farm.web import simple
+from builder.records.model import Source
+from builder.records.recipe import Recipe
 from tests.support.farm import TARGET, Farm, gauges, install, listed
 
 WHEEL = "demo_app-1.0-py3-none-any.whl"
@@ -259,3 +261,25 @@ def test_a_long_history_is_paged_and_every_page_offers_what_pip_would_take(farm,
         assert f"/{TARGET}/simple/long/ long==1<" in page
         assert "/trixie-armv7l/simple/long/ long==2rc1<" in page
     farm.run("withdraw", "long", "--reason", "done")
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"recipe": Recipe(environment={"FEED_TOKEN": "hunter2"})},
+        {
+            "source": Source(
+                filename="a.zip", url="https://a.example/a.zip?k=hunter2", sha256="0" * 64
+            )
+        },
+    ],
+)
+def test_an_earlier_releases_record_with_a_secret_is_withheld(tmp_path, fields):
+    with Farm(tmp_path, verify_share=0) as farm:
+        farm.publish("demo", "1", log="Using hunter2\n", revision=0, **fields)
+        farm.publish("plain", "1", recipe=Recipe(environment={"CFLAGS": "-O2 -g"}), revision=0)
+        url = farm.serve()
+        replies = [httpx.get(f"{url}/build/1/{name}") for name in ("", "log.txt", "record.json")]
+        assert [reply.status_code for reply in replies] == [200, 403, 403]
+        assert not any("hunter2" in reply.text for reply in replies)
+        assert "-O2 -g" in httpx.get(f"{url}/build/2/record.json").text

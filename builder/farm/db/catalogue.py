@@ -45,7 +45,7 @@ _FILES = sa.select(*_FILE_COLUMNS, *releases.c["project", "version", "yanked", "
     releases
 )
 _BUILDS = (
-    sa.select(builds, *jobs.c["release_id", "target", "kind"])
+    sa.select(builds, *jobs.c["release_id", "target", "kind", "options"])
     .add_columns(*releases.c["project", "version", "yanked", "removed"])
     .join_from(builds, jobs)
     .join(releases)

@@ -36,7 +36,7 @@ def _health(site: Site, request: Request) -> Response:
 
 
 def _log(site: Site, request: Request) -> Response:
-    if (sha256 := site.build(request).log_sha256) is None:
+    if (sha256 := site.public_build(request).log_sha256) is None:
         raise HTTPException(404, "This attempt left no log.")
     log = site.store.open_log(sha256)
     chunks = () if request.method == "HEAD" else iter(partial(log.read, 1 << 18), b"")
@@ -44,7 +44,7 @@ def _log(site: Site, request: Request) -> Response:
 
 
 def _record(site: Site, request: Request) -> Response:
-    if (sha256 := site.build(request).record_sha256) is None:
+    if (sha256 := site.public_build(request).record_sha256) is None:
         raise HTTPException(404, "This attempt left no record.")
     record = site.store.read(FileKind.RECORDS, sha256)
     return conditional(request, record, f'"{sha256}"', "application/json")

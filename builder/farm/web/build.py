@@ -10,6 +10,7 @@ from builder.errors import BuilderError
 from builder.farm.db import catalogue
 from builder.farm.store.files import FileKind, Store
 from builder.farm.web import install, logs, provenance
+from builder.farm.web.old_secrets import WITHHELD, is_withheld
 from builder.farm.web.render import Paging, number_in, render
 from builder.farm.web.responses import moved
 from builder.farm.web.site import Site
@@ -29,10 +30,12 @@ def _build(site: Site, request: Request) -> Response:
     if build.original_id:
         return moved(request, f"../{build.original_id}/")
     record, lines, more, failing, unreadable = None, list[logs.Line](), False, None, False
+    withheld = False
     try:
-        if build.record_sha256:
+        withheld = is_withheld(store, build)
+        if build.record_sha256 and not withheld:
             record = parse_record(store.read(FileKind.RECORDS, build.record_sha256), "the record")
-        if build.log_sha256:
+        if build.log_sha256 and not withheld:
             log = store.open_log(build.log_sha256)
             lines, more = logs.read_window(log, number_in(request, "from"))
             if record and record.failure:
@@ -76,6 +79,7 @@ def _build(site: Site, request: Request) -> Response:
         failing=failing,
         window=logs.WINDOW,
         unreadable=unreadable,
+        withheld=WITHHELD if withheld else "",
         **values,
     )
 

@@ -57,7 +57,7 @@ def _stored(connection: sa.Connection, build: Row) -> dict[str, str]:
 
 
 def _serve(site: Site, name: str, request: Request) -> Response:
-    build, document = site.build(request), _DOCUMENTS[name]
+    build, document = site.public_build(request), _DOCUMENTS[name]
     with site.database.read() as connection:
         sha256 = _stored(connection, build).get(name)
     if sha256 is None:

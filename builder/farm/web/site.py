@@ -18,6 +18,7 @@ from builder.farm.db import catalogue, failures, status
 from builder.farm.db.database import Database, Row, now
 from builder.farm.store.files import Store
 from builder.farm.web import search
+from builder.farm.web.old_secrets import WITHHELD, is_withheld
 from builder.farm.web.responses import Memo
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,12 @@ class Site:
             key, None, lambda: _Sampler(self.database, query, self._closed)
         )
         return sampler.value
+
+    def public_build(self, request: Request) -> Row:
+        """Find a build whose files may be sent."""
+        if is_withheld(self.store, build := self.build(request)):
+            raise HTTPException(403, WITHHELD)
+        return build
 
     def build(self, request: Request) -> Row:
         if number := re.fullmatch(r"[0-9]{1,18}", request.path_params["build"]):
