@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from builder import events
 from builder.errors import BuildFailure, Cause
+from builder.index.pip_config import with_pip_indexes
 from builder.pipeline.context import BuildContext, open_context
 from builder.pipeline.debian_packages import needed_packages
 from builder.records.digest import inputs_digest
@@ -144,11 +145,15 @@ def _fetch(
     project: str, file: tuple[str, str | None, str], lock: Wheelhouse, ctx: BuildContext
 ) -> Path:
     """Get a file by its name, URL and hash. An index that the user names is a mirror of the URL."""
-    settings, files = ctx.settings, _files(lock, ctx)
+    settings, files = with_pip_indexes(ctx.settings), _files(lock, ctx)
     filename, url, sha256 = file
     if path := files.at_hand(filename, sha256):
         return path
-    if settings.index_url or settings.no_index or (settings.find_links and not url):
+    # An older lock has no URLs for published wheels.
+    may_be_listed = not url and (
+        settings.find_links or settings.extra_index_url or not lock.requested
+    )
+    if settings.index_url or settings.no_index or may_be_listed:
         with suppress(BuildFailure):
             for link in ctx.finder.links(project, remember=True):
                 if link.filename == filename:
@@ -157,7 +162,7 @@ def _fetch(
     if not url:
         raise BuildFailure(
             Cause.NOT_FOUND,
-            f"{filename} was a local file when {lock.lock} was written, and is not here.",
+            f"{lock.lock} has no URL for {filename}, and that file is not here.",
             hint="Run builder in the folder in which the lock was made, or use --find-links.",
         )
     return files.get(filename, url, sha256)

@@ -100,15 +100,12 @@ def _subject(wheels: Sequence["_Part"], requested: Collection[str]) -> Component
     if len({top.purl for top in tops}) != 1:
         return Component(name="wheelhouse", type=ComponentType.APPLICATION, bom_ref=_SUBJECT)
     top = tops[0]
-    return Component(
-        name=top.name,
-        version=top.version,
-        purl=top.purl,
-        hashes=top.hashes if len(wheels) == 1 else None,
-        licenses=top.licenses,
-        type=ComponentType.LIBRARY if len(wheels) == 1 else ComponentType.APPLICATION,
-        bom_ref=_SUBJECT,
-    )
+    subject = Component(name=top.name, version=top.version, licenses=top.licenses, bom_ref=_SUBJECT)
+    if len(wheels) == 1:
+        subject.purl, subject.hashes = top.purl, top.hashes
+    else:  # With a purl, a scanner would count the project twice.
+        subject.type = ComponentType.APPLICATION
+    return subject
 
 
 @dataclass

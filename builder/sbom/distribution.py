@@ -65,7 +65,7 @@ def read_distribution(
 ) -> Distribution:
     """Describe a wheel. Its record, if it has one, gives the other arguments."""
     if record:
-        needs = needs_of(record)
+        needs = needs or needs_of(record)
         target, platform = record.target, record.platform
     with open_wheel(path, filename, settings) as wheel:
         return Distribution(

@@ -24,7 +24,7 @@ def with_targets_of(locks: Collection[Wheelhouse], settings: Settings) -> Settin
     """Return settings for the locks' targets, unless the user has named others."""
     if not locks or (settings.target_is_named and not _names_their_bases(locks, settings)):
         return settings
-    return settings.replace(target=tuple(_target_of(lock, settings) for lock in locks))
+    return settings.replace(target=tuple(target_of_lock(lock, settings) for lock in locks))
 
 
 def _names_their_bases(locks: Collection[Wheelhouse], settings: Settings) -> bool:
@@ -32,7 +32,8 @@ def _names_their_bases(locks: Collection[Wheelhouse], settings: Settings) -> boo
     return {base_name(lock.target) for lock in locks} == set(settings.target)
 
 
-def _target_of(lock: Wheelhouse, settings: Settings) -> str:
+def target_of_lock(lock: Wheelhouse, settings: Settings) -> str:
+    """Return the name or the file of a wheelhouse's target."""
     known, base = all_platforms(), base_name(lock.target)
     if lock.target in known:
         return lock.target
@@ -43,6 +44,6 @@ def _target_of(lock: Wheelhouse, settings: Settings) -> str:
         python = f"{archive.url}#sha256={archive.sha256}"
         return with_python(settings.replace(target=(base,), python=python)).target[0]
     raise UsageError(
-        f"{lock.lock} is for the target {lock.target}, which this machine does not have.",
+        f"{lock.lock or lock.folder} is for the target {lock.target}, which is not known here.",
         hint="Name its Python with --python." if base in known else "Name its file with --target.",
     )

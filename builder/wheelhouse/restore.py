@@ -128,13 +128,14 @@ def _make(
     staged = replace(ctx, settings=ctx.settings.replace(wheel_dir=folder))
     with open_log(staged, emit) as log:
         journal, record = Journal(log.emit), earlier_build(lock, member, ctx)
-        if member.inputs and (ctx.settings.rebuild or not record):
+        must_build = ctx.settings.rebuild or ctx.settings.verify
+        if member.inputs and (must_build or not record):
             try:
                 with host_faults():
                     record = build_locked(lock, member, member.inputs, ctx, journal)
                 record = conclude(record, ctx, journal)
             except BuildFailure as failure:
-                if not ctx.settings.rebuild and wheel_beside(lock, member, ctx):
+                if not must_build and wheel_beside(lock, member, ctx):
                     emit(Noted(f"Its wheel is taken with no record. {failure.message}"))
                     return None
                 record = failed_record(ctx, journal, member.name, Version(member.version), failure)

@@ -15,6 +15,7 @@ from builder.sandbox.protocol import HOME, Mount
 from builder.settings import Settings
 from builder.targets.configure import BUILD
 from builder.targets.definition import load_target
+from builder.tree.own_locks import target_of_lock
 from builder.util.files import sha256_of
 from builder.wheelhouse.imports import pinned_wheels
 
@@ -38,7 +39,7 @@ def open_wheelhouse_shell(
             raise UsageError(f"{path} is missing or changed.", hint="Run `builder run` again.")
     # A target that is given as a file is known by its name only while the flag names it.
     named = (each for each in map(load_target, settings.target) if each.name == house.target)
-    target = next(named, None) or load_target(house.target)
+    target = next(named, None) or load_target(target_of_lock(house, settings))
     with open_context(settings, target) as ctx:
         root = board_root(
             ctx.preparer, [*house.apt_dependencies, *recipe_from_flags(settings).apt], emit

@@ -14,9 +14,11 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import UsageError, did_you_mean
+from builder.index.filenames import project_in
 from builder.index.pins import is_exact
+from builder.index.pip_config import with_pip_indexes
 from builder.index.repositories import is_repository, parse_repository
-from builder.index.urls import is_local
+from builder.index.urls import is_local, path_of
 from builder.records.wheelhouse import Member, Wheelhouse
 from builder.reproduce.locked import local_source
 from builder.resolve.entries import Entry
@@ -26,6 +28,8 @@ from builder.tree.model import Tree
 from builder.tree.request import NOT_NAMED, Request, project_of
 from builder.util.text import listed
 from builder.util.url_secrets import without_secrets
+
+_SHAPING_A_BUILD = ("apt", "build_constraint", "config_settings", "env", "manylinux", "no_binary")
 
 
 def keeping_versions(request: Request, earlier: Wheelhouse | None) -> Request:
@@ -52,7 +56,11 @@ def keeping_versions(request: Request, earlier: Wheelhouse | None) -> Request:
 
 
 def what_is_kept(request: Request, earlier: Wheelhouse | None) -> Iterator[str]:
-    """Say that the folder's lock bears on a run."""
+    """Say how a lock bears on a run."""
+    if request.lock and not request.settings.upgrade:
+        for name in (each for each in _SHAPING_A_BUILD if getattr(request.settings, each)):
+            flag = name.replace("_", "-")
+            yield f"--{flag} does not change the wheels that are kept from {request.lock.lock}."
     has_choice = not request.lock and any(not entry.is_locked for entry in request.entries)
     if earlier and has_choice and not request.settings.upgrade:
         but = f", but for {listed(sorted(request.upgrades))}" if request.upgrades else ""
@@ -141,6 +149,7 @@ def requested(request: Request, tree: Tree) -> tuple[str, ...]:
 
 def names_indexes(settings: Settings) -> bool:
     """Say whether packages are looked for anywhere but in the default indexes."""
+    settings = with_pip_indexes(settings)
     places = (settings.index_url, settings.extra_index_url, settings.package_index)
     return bool(any(places) or settings.find_links)
 
@@ -151,14 +160,23 @@ def _is_free(member: Member, lock: Wheelhouse, request: Request) -> bool:
     if not (request.settings.upgrade or member.name in request.upgrades):
         return False
     # What came from a local file is never looked for on an index in its place.
-    if member.url or _project_folder(member, lock) or request.settings.find_links:
+    is_local_file = not member.url and (lock.requested or member.is_built)
+    if not is_local_file or _project_folder(member, lock):
         return True
-    if member.name in request.upgrades and not request.settings.index_url:
+    if _is_offered_here(member, request.settings):
+        return True
+    if member.name in request.upgrades:
         raise UsageError(
-            f"{member.name} came from a local file or folder, which is not here.",
-            hint="Name it as well, by its path or with --find-links.",
+            f"{lock.lock} does not say where newer releases of {member.name} are.",
+            hint="Name its path as well, or its folder with --find-links.",
         )
-    return member.name in request.upgrades
+    return False
+
+
+def _is_offered_here(member: Member, settings: Settings) -> bool:
+    folders = (path_of(place) if is_local(place) else Path(place) for place in settings.find_links)
+    names = (file.name for folder in folders for file in folder.glob("*"))
+    return is_local(settings.index_url or "") or member.name in map(project_in, names)
 
 
 def _lock_roots(request: Request) -> Iterator[Requirement]:

@@ -254,7 +254,7 @@ def test_the_bill_is_valid_and_says_what_is_shipped_and_what_only_built_it(cli, 
     assert "MIT" in json.dumps(parts["libexpat1"]["licenses"])
     inputs = {each["name"] for each in bill["formulation"][0]["components"]}
     assert {"tool", "gcc", "app-1.0.tar.gz"} < inputs - parts.keys()
-    assert bill["metadata"]["component"]["purl"] == "pkg:pypi/app@1.0"
+    assert [bill["metadata"]["component"][key] for key in ("name", "version")] == ["app", "1.0"]
     assert parts["lib"]["purl"] == "pkg:pypi/lib@1.0"
     assert parts["lib"]["hashes"] == [{"alg": "SHA-256", "content": sha256_of(house / LIB)}]
     assert parts["lib"]["licenses"][0]["expression"] == "MIT OR Apache-2.0"

@@ -134,7 +134,7 @@ def test_the_libraries_that_published_wheels_need_are_looked_up_in_debian(cli, s
     assert (ran.status, wheels(ran.folder)) == (0, ["dated-0.9", "known-1", "odd-1"])
     assert "sudo apt install libyaml-0-2\n" in ran.stdout
     assert "it needs libssl.so.1.1, of which the target has another version" in ran.stderr
-    assert "odd 1: It needs libhelper.so.1, which no package" in ran.stderr
+    assert "odd 1: libodd.so needs libhelper.so.1, which no package" in ran.stderr
 
 
 def test_no_binary_and_prefer_binary(cli, shelf):

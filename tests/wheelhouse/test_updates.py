@@ -32,6 +32,11 @@ wheels = [{{name = "{name}", path = "{name}", size = {size}, hashes = {{sha256 =
 [packages.tool.builder]
 built = true
 
+[[packages]]
+name = "lib"
+version = "1"
+wheels = [{{path = "lib-1-py3-none-any.whl", size = 1, hashes = {{sha256 = "{lib}"}}}}]
+
 [tool.builder]
 target = "bookworm-armv7l"
 apt = ["libyaml-0-2"]
@@ -213,10 +218,18 @@ def test_a_lock_of_the_last_release_still_gives_its_wheel_and_its_apt_line(cli, 
     sdist = shelf.sdist("old", "1").partition(":")[2]
     built = cli.run("old", "-w", "built").record
     wheel, url = built["wheel"], built["source"]["url"]
-    facts = {"name": wheel["filename"], "size": wheel["size"], "wheel": wheel["sha256"]}
+    facts = {
+        "lib": shelf.wheel("lib", "1").partition(":")[2],
+        "name": wheel["filename"],
+        "size": wheel["size"],
+        "wheel": wheel["sha256"],
+    }
     (cli.folder / "pylock.toml").write_text(RELEASED_LOCK.format(url=url, sdist=sdist, **facts))
     ran = cli("run", "-r", "pylock.toml", "--deps")
-    assert hashes(ran.folder) == {wheel["filename"]: wheel["sha256"]}
+    assert sorted(hashes(ran.folder).items()) == [
+        ("lib-1-py3-none-any.whl", facts["lib"]),
+        (wheel["filename"], wheel["sha256"]),
+    ]
     assert "sudo apt install libyaml-0-2" in commands(ran)
     assert cli("verify", "wheelhouse", "--no-rebuild").status == 0
     assert cli("diff", "pylock.toml", "wheelhouse").stdout == "changes: none\n"
