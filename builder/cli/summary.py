@@ -20,7 +20,7 @@ _MOST_NAMED = 8
 
 
 def show_wheelhouse(house: Wheelhouse, platform: Platform, *, err: bool) -> None:
-    rows = sorted([*map(_row, house.members), *map(_failed_row, house.failures)])
+    rows = [*map(_row, house.members), *sorted(map(_failed_row, house.failures))]
     _show_table([("Package", "Version", "Result", "Notes"), *rows], err=err)
     counts = Counter(row[2] for row in rows)
     tally = ", ".join(f"{counts[each]} {each}" for each in (*Origin, "failed") if counts[each])
