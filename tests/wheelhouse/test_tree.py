@@ -124,7 +124,7 @@ def test_unfit_wheels_are_passed_over_for_the_source(cli, shelf):
 
 
 def test_the_libraries_that_published_wheels_need_are_looked_up_in_debian(cli, shelf):
-    sample = (ELF / "extension.elf").read_bytes()
+    sample = (ELF / "extension.elf").read_bytes().replace(b"PyInit_", b"helper_")
     needs = {"known": b"libyaml-0.so.2", "dated": b"libssl.so.1.1\0", "odd": b"libhelper.so.1"}
     for name, soname in needs.items():
         files = {f"lib{name}.so": sample.replace(b"libhelper.so.1", soname)}
