@@ -13,7 +13,7 @@ from builder.events import Phase
 from builder.piplog import causes, releases
 from builder.piplog.lines import Line, read_lines
 from builder.piplog.steps import INSTALLS, Step
-from builder.piplog.transcript import LoggedWheel, Package, Transcript
+from builder.piplog.transcript import LoggedPackage, LoggedWheel, Transcript
 from builder.records.model import Failure
 from builder.util.text import printable, without_credentials
 
@@ -118,7 +118,7 @@ def _last_run(lines: Iterable[Line]) -> Transcript:
     return run if not previous or (is_a_run and _subject(run).name) else previous
 
 
-def _subject(run: Transcript) -> Package:
+def _subject(run: Transcript) -> LoggedPackage:
     if failed := [package for package in run.packages if package.failed_step]:
         return failed[0]
     if succeeded := [package for package in run.packages if package.succeeded]:
@@ -127,8 +127,8 @@ def _subject(run: Transcript) -> Package:
         missing = causes.NOTHING_MATCHES.match(remark)
         if missing and (release := releases.from_requirement(missing[1])):
             known = (package for package in run.packages if package.name == release.name)
-            return next(known, Package(name=release.name, version=release.version))
-    return run.current if run.current.name else Package(name=run.searched_for or "")
+            return next(known, LoggedPackage(name=release.name, version=release.version))
+    return run.current if run.current.name else LoggedPackage(name=run.searched_for or "")
 
 
 def _failure(run: Transcript, step: Step | None, output: tuple[str, ...], cut: bool) -> Failure:

@@ -41,7 +41,7 @@ class LoggedWheel(msgspec.Struct, frozen=True):
 
 
 @dataclass
-class Package:
+class LoggedPackage:
     name: str = ""
     name_is_guessed: bool = True
     version: str | None = None
@@ -71,8 +71,8 @@ class Transcript:
     """
 
     def __init__(self) -> None:
-        self.packages: list[Package] = []
-        self.current = Package()
+        self.packages: list[LoggedPackage] = []
+        self.current = LoggedPackage()
         self.clues = Clues()
         self.started: datetime | None = None
         self.remarks: deque[str] = deque(maxlen=_MOST_REMARKS)
@@ -128,7 +128,7 @@ class Transcript:
         self._installed = []
         self._build_ended = line if step.phase is Phase.BUILD else None
 
-    def _named(self, name: str) -> Package:
+    def _named(self, name: str) -> LoggedPackage:
         """The package with this name. One known only by its folder or URL takes the name."""
         name = canonicalize_name(name)
         if package := self._find(name):
@@ -136,15 +136,15 @@ class Transcript:
         if self._in_doubt and self._names_are_known:
             return self.current
         guessed = (each for each in [*self.packages, self.current] if each.name_is_guessed)
-        package = next(guessed, None) or Package()
+        package = next(guessed, None) or LoggedPackage()
         package.name, package.name_is_guessed = name, False
         self._add(package)
         return package
 
-    def _find(self, name: str) -> Package | None:
+    def _find(self, name: str) -> LoggedPackage | None:
         return next((each for each in reversed(self.packages) if each.name == name), None)
 
-    def _add(self, package: Package) -> None:
+    def _add(self, package: LoggedPackage) -> None:
         if len(self.packages) < _MOST_PACKAGES and all(p is not package for p in self.packages):
             self.packages.append(package)
 
@@ -182,7 +182,7 @@ class Transcript:
         else:
             self.clues.read_pips_line(line.text)
 
-    def _read_wheel(self, wheel: re.Match[str], line: Line, package: Package) -> None:
+    def _read_wheel(self, wheel: re.Match[str], line: Line, package: LoggedPackage) -> None:
         release = releases.from_filename(wheel[3])
         if not release or release.name != package.name:
             return
@@ -251,7 +251,9 @@ class Transcript:
         if release and (known := self._find(release.name)):
             package = known
         else:
-            package = Package(name=canonicalize_name(re.split(r"\.git\b|@", filename)[0])[:200])
+            package = LoggedPackage(
+                name=canonicalize_name(re.split(r"\.git\b|@", filename)[0])[:200]
+            )
             self._add(package)
         if release:
             package.name, package.name_is_guessed = release.name, False

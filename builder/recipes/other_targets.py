@@ -8,6 +8,7 @@ from packaging.version import Version
 from builder.errors import Cause
 from builder.recipes.diagnosis import Diagnosis
 from builder.recipes.situation import Situation
+from builder.recipes.system import system_packages
 from builder.targets.configure import owners
 from builder.targets.debian.locks import RUST_COMPILERS
 from builder.targets.definition import all_targets
@@ -46,6 +47,14 @@ def with_other_targets(finding: Diagnosis, situation: Situation, preparer: Prepa
             return replace(finding, hint=hint) if older else finding
         case "compiler" if _LACKS_A_NAME.search(finding.subject):
             return _library_too_old(finding, situation, preparer)
+        case "pkg-config" | "library" if situation.contents():
+            if any(system_packages(finding.category, finding.subject, situation)):
+                return finding
+            # Debian names a library's development package after it.
+            stem = finding.subject.lower().replace("_", "-").removeprefix("lib")
+            is_a_name = re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", stem)
+            others = preparer.targets_with_newer([f"lib{stem}-dev"], "") if is_a_name else []
+            return replace(finding, hint=_build_with(others)) if others else finding
         case "newer-rust":
             packages = RUST_COMPILERS
         case "newer-package":
@@ -56,8 +65,12 @@ def with_other_targets(finding: Diagnosis, situation: Situation, preparer: Prepa
             return finding
     hint = "No target has a new enough one. Try an older release."
     if targets := preparer.targets_with_newer(packages, finding.version):
-        hint = f"Build with --target {' or '.join(targets)}, which has it."
+        hint = _build_with(targets)
     return replace(finding, hint=hint)
+
+
+def _build_with(targets: list[str]) -> str:
+    return f"Build with --target {' or '.join(targets)}, which has it."
 
 
 def _library_too_old(finding: Diagnosis, situation: Situation, preparer: Preparer) -> Diagnosis:

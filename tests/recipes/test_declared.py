@@ -54,3 +54,14 @@ def test_a_mention_or_a_source_of_its_own_does_not(tmp_path, files):
 )
 def test_known_tools_and_other_spellings(tmp_path, module, expected):
     assert distribution(tmp_path, {"requirements.txt": "PyYAML"}, module) == expected
+
+
+def test_an_external_entry_counts_if_its_marker_holds(tmp_path):
+    (tmp_path / "pyproject.toml").write_text("""
+        [external]
+        host-requires = [
+            "dep:generic/libyaml; platform_system == 'Linux'",
+            "dep:generic/libiconv; platform_system == 'Darwin'",
+        ]
+    """)
+    assert Declared.read(tmp_path, {"platform_system": "Linux"}).external == ("libyaml",)

@@ -134,3 +134,8 @@ def test_a_recipe_for_a_target_holds_for_its_other_pythons():
 
     assert settings_for("trixie-armv6l-cp314t") == settings_for("trixie-armv6l") != {}
     assert settings_for("trixie-aarch64-cp314t") == {}
+
+
+def test_a_flag_may_be_repeated_and_may_name_the_origin(tmp_path):
+    flags = ("-lone", "-ltwo", "-lone", "-rpath=$ORIGIN/../lib")
+    assert recipe(tmp_path, f"link-flags = {list(flags)}").link_flags == flags

@@ -233,6 +233,17 @@ def test_old_c_and_a_missing_libatomic_get_their_flags(cli, publish):
     assert (ran.record["warnings"], ran.record["apt_dependencies"]) == ([], ["libatomic1"])
 
 
+def test_a_library_that_only_another_suite_has_names_its_target(cli, publish):
+    publish("recent", build="run('pkg-config --print-errors --exists girepository-2.0')")
+    assert "--target trixie-armv7l" in cli.run("recent==1.0").record["failure"]["hint"]
+
+
+def test_a_module_that_python_has_dropped_names_an_older_target(cli, publish):
+    publish("dated", build="import collections; collections.Mapping")
+    record = cli.run("dated==1.0").record
+    assert (record["repairs"], "bullseye-armv7l" in record["failure"]["hint"]) == ([], True)
+
+
 def test_a_library_that_is_too_old_names_a_target_that_has_it(cli, publish):
     publish("modern", build="run('pkg-config --print-errors --exists \"zlib >= 1.3\"')")
     failure = cli.run("modern==1.0").record["failure"]

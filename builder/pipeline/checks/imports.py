@@ -61,7 +61,9 @@ class Importing:
         """Yield one problem for each kind: the worst."""
         groups: dict[tuple[WarningKind, bool], list[ImportFailure]] = {}
         for failure in filter(self._is_worth_saying, self.trial.failures):
-            groups.setdefault((_kind(failure), self._breaks(failure)), []).append(failure)
+            group = groups.setdefault((_kind(failure), self._breaks(failure)), [])
+            if all(each.message != failure.message for each in group):
+                group.append(failure)
         for (kind, is_broken), failures in groups.items():
             if not is_broken and (kind, True) in groups:
                 continue

@@ -105,8 +105,9 @@ def main(arguments: list[str]) -> None:
     unloaded = []
     for argument in arguments:
         subject, _, path = argument.partition("=")
-        if subject.startswith(failed) or not try_import(subject):
-            failed += (f"{subject}.", f"{subject}:")
+        is_blocked = subject.startswith(failed) and ":" not in subject
+        if is_blocked or not try_import(subject):
+            failed += (f"{subject}.",)
             unloaded += [path] if path else []
     tell("importing", "")
     if os.path.exists(loader_log):

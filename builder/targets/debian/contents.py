@@ -81,7 +81,7 @@ class Contents:
             stem = re.sub(r"^lib|\.so[.\d]*$", "", name.lower())
             yield from self._searches("pkg-config", f"lib{stem}")
             yield from self._searches("pkg-config", stem)
-            yield f"/lib{stem}-dev\n", ".*"
+            yield f"/lib{stem.replace('_', '-')}-dev\n", ".*"
             yield from self._searches("library", stem)
             yield from self._searches("header", f"{stem}.h")
             yield from self._searches("program", stem)
