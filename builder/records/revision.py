@@ -55,6 +55,11 @@ _FAULTS = (
         "a program that was started with an empty environment saw a newer CPU",
         lambda record: any(pin.name == "scons" for pin in record.build_requirements),
     ),
+    _MendedFault(
+        1,
+        "QEMU showed its own /proc/cpuinfo in place of the target's",
+        lambda record: bool(re.search(r"version ([89]|\d\d)\.", record.host.emulator or "")),
+    ),
 )
 
 

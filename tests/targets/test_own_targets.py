@@ -4,9 +4,11 @@ import functools
 import hashlib
 import json
 import os
+import shutil
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from datetime import date, datetime, time
 from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
@@ -18,11 +20,14 @@ from builder.errors import BuildFailure
 from builder.events import ignore
 from builder.index import addresses
 from builder.index.fetcher import Fetcher
+from builder.pipeline.context import open_context
 from builder.records.model import DebianPackage
+from builder.sandbox.emulation import host_platform
+from builder.sandbox.session import run_tool
 from builder.settings import Settings
 from builder.targets.debian.apt import Apt
 from builder.targets.debian.debs import Debs
-from builder.targets.debian.locks import Locks
+from builder.targets.debian.locks import Locks, TargetLock
 from builder.targets.definition import AptSource, load_target
 from builder.util.trees import put_file
 from builder.util.userfiles import shipped_dir
@@ -49,7 +54,9 @@ class Repository:
         self.url = url
         self.gpg = ["gpg", "--homedir", folder.parent / "gpg", "--batch", "--quiet"]
         (folder.parent / "gpg").mkdir(mode=0o700)
-        key = ["--passphrase", "", "--quick-generate-key", "board@repo.example", "ed25519"]
+        # As old as Raspberry Pi OS's: RSA, and certified with SHA-1.
+        key = ["--passphrase", "", "--cert-digest-algo", "SHA1", "--allow-weak-key-signatures"]
+        key += ["--quick-generate-key", "board@repo.example", "rsa2048"]
         subprocess.run([*self.gpg, *key], check=True)
         self.keyring = subprocess.check_output([*self.gpg, "--export"])
 
@@ -202,6 +209,30 @@ def test_lists_signed_by_another_key_are_refused(cli, repository):
     assert ran.status == 3
     assert "keyring" in ran.stderr
     assert state(cli) is None
+
+
+def test_debian_13s_apt_accepts_a_named_key_that_has_only_sha1_self_signatures(
+    repository, warm_cache
+):
+    repository.publish("1")
+    (repository.folder / "key.pgp").write_bytes(repository.keyring)
+    (repository.folder / "list").write_text("deb [signed-by=/build/key.pgp] file:/build board main")
+    target, settings = load_target("trixie-armv7l"), Settings(cache_dir=warm_cache)
+    with open_context(settings, replace(target, platform=host_platform(target.platform))) as ctx:
+        today = TargetLock(datetime.combine(date.today(), time()), ())
+        roots, packages = (
+            ctx.preparer.roots,
+            ctx.preparer.locks.for_the_host(today, ["apt", "python3"]),
+        )
+        apt = Apt(ctx.cache, settings, [AptSource(suite="board", keyring="key.pgp")], "armhf", "")
+        with apt._configured(repository.folder) as environment:
+            shutil.copy(environment["APT_SEQUOIA_CRYPTO_POLICY"], repository.folder / "policy")
+        update = "apt-get -qq --error-on=any -oDir::State=/tmp -oDir::Cache=/tmp update"
+        update += " -oDir::Etc::SourceList=/build/list -oAPT::Architecture=armhf"
+        script = f"mkdir -p /tmp/lists/partial; {update} 2>&1 | grep -q SHA1 && "
+        script += f"APT_SEQUOIA_CRYPTO_POLICY=/build/policy {update}"
+        with roots.view(roots.root(packages, None, ignore), repository.folder) as spec:
+            assert run_tool(roots.engine, spec, ["sh", "-c", script]) == (0, [])
 
 
 def test_a_malformed_target_file_harms_only_that_target(cli, publish):
