@@ -85,10 +85,11 @@ def test_no_secret_reaches_an_output_and_export_names_what_git_ignores(cli):
 
     assert ran.member("app.js") == "generated"
     assert "secrets that git ignores: .env" in ran.stderr
-    assert ran.record["recipe"]["config_settings"]["feed"] == "https://feed.example/"
+    assert ran.record["recipe"]["config_settings"]["feed"].startswith("secret:")
     assert SECRET not in ran.stdout + ran.record_file.read_text() + ran.log_file.read_text()
     exported = cli("export", ran.record_file, "-o", "inputs.tar")
-    assert "git ignores: web/" in exported.stderr
+    assert exported.status == 1 and "web/" in exported.stderr
+    assert cli("export", ran.record_file, "-o", "inputs.tar", "--include-untracked").status == 0
     assert f"KEY={SECRET}".encode() not in (cli.folder / "inputs.tar").read_bytes()
 
 
