@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 from pathlib import Path
 
@@ -52,6 +53,17 @@ def warm_cache(tmp_path_factory):
         open_context(settings, load_target(DEFAULT_TARGET)) as ctx,
     ):
         ctx.preparer.build_root([], ignore)
+    return folder
+
+
+@pytest.fixture
+def own_cache(tmp_path, warm_cache):
+    """A cache that shares downloads and trees, and whose notes a test may change."""
+    (folder := tmp_path / "cache").mkdir()
+    for name in ("files", "trees", "locks", "runs"):
+        (folder / name).symlink_to((warm_cache / name).resolve())
+    for kind in KEPT_NOTES:
+        shutil.copytree(warm_cache / "notes" / kind, folder / "notes" / kind)
     return folder
 
 

@@ -7,7 +7,6 @@ reached its wheel, and a break must be in the changelog.
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -43,7 +42,8 @@ NEEDS_YAML = {
 PROJECT_SETTINGS = """
 [project]
 name = "app"
-dynamic = ["version", "dependencies"]
+version = "1"
+dependencies = ["lib"]
 
 [tool.builder]
 deps = true
@@ -67,17 +67,6 @@ def release(request, tmp_path_factory):
         "PYTHONSAFEPATH": "1",
         "BUILDER_DEBIAN_MIRROR": default_mirror(),
     }
-
-
-@pytest.fixture
-def own_cache(tmp_path, warm_cache):
-    """A cache that shares downloads and trees. A release must not rewrite our notes."""
-    (folder := tmp_path / "cache").mkdir()
-    for name in ("files", "trees", "locks", "runs"):
-        (folder / name).symlink_to((warm_cache / name).resolve())
-    for kind in ("targets", "locks"):
-        shutil.copytree(warm_cache / "notes" / kind, folder / "notes" / kind)
-    return folder
 
 
 @pytest.fixture

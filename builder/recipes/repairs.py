@@ -98,6 +98,8 @@ def _explain_module(finding: Diagnosis, situation: Situation) -> Diagnosis:
 
 def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iterator[Remedy]:
     match finding.category:
+        case "program" | "file" if finding.subject in ("cargo", "rustc"):
+            yield "rust", "the target's Rust, and the source's crates", Recipe(rust=True)
         case category if category in SYSTEM_CATEGORIES:
             yield from external(situation)
             yield from system_packages(finding.category, finding.subject, situation)

@@ -3,8 +3,15 @@
 import random
 import shutil
 import zipfile
+from datetime import timedelta
+
+import msgspec
 
 import builder
+from builder import events
+from builder.cache.store import Cache
+from builder.targets.debian.locks import NOTE_KIND, note_key, stored_lock
+from builder.targets.definition import load_target
 from tests.support.dists import make_wheel
 from tests.support.projects import tiny_sdist
 
@@ -114,3 +121,20 @@ def test_a_failure_leaves_the_record_and_log_of_a_good_wheel(cli, publish, index
     assert '"status": "failed"' in failed.record_file.read_text()
     assert cli.run("steady==1.0").status == 0
     assert not list(good.folder.glob("*.failed.*"))
+
+
+def test_a_wheel_of_the_old_lock_is_not_cached_under_the_new(publish, index, own_cache, tmp_path):
+    publish("app")
+    settings = builder.Settings(cache_dir=own_cache, index_url=index.url, wheel_dir=tmp_path / "w")
+    target, seen = load_target(settings.target[0]), []
+
+    def update_the_target(event):
+        if isinstance(event, events.BuildingWheels):
+            with Cache(own_cache) as cache:
+                lock = stored_lock(cache, target)
+                later = msgspec.structs.replace(lock, created=lock.created + timedelta(seconds=1))
+                cache.save(NOTE_KIND, note_key(target), later)
+
+    builder.build("app==1.0", settings, on_event=update_the_target)
+    assert builder.build("app==1.0", settings, on_event=seen.append).wheel
+    assert not any(isinstance(event, events.WheelReused) for event in seen)

@@ -10,6 +10,7 @@ from builder.recipes.diagnosis import Diagnosis
 from builder.records.model import BuildWarning
 from builder.sandbox.protocol import Engine
 from builder.util.text import listed
+from builder.wheels.contents import compiled_modules
 from builder.wheels.inspection import misfits_raspberry_pi_os
 
 
@@ -97,7 +98,8 @@ def absent_libraries(subject: Subject) -> Iterator[Problem]:
             # It was made for another release of Debian, and a build would mend it.
             message = f"It needs {soname}, of which the target has another version."
             yield problem(WarningKind.LOAD, message, is_broken=True)
-        elif {*users}.isdisjoint(inspection.extensions):  # An extension's import tells more.
+        elif not (compiled_modules(users) and {*users} & {*inspection.extensions}):
+            # For an extension, the import tells more.
             message = f"{listed(users, 3)} needs {soname}, which no package of the target has."
             hint = "That part works only if the board has it."
             yield Problem(BuildWarning(WarningKind.LOAD, message, hint=hint, lacks=soname))
