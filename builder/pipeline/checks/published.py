@@ -70,7 +70,8 @@ def _fetch(finder: Finder, cache: Cache, sdist: Sdist) -> Published:
 
 def _is_comparable(link: Link) -> bool:
     fits = re.search(r"-(cp3|py3).*manylinux.*\.whl$|py3-none-any\.whl$", link.filename)
-    return bool(fits) and (link.size or 0) <= _LARGEST_WORTH_FETCHING
+    # piwheels' wheels are not the release's own.
+    return bool(fits) and not link.optional and (link.size or 0) <= _LARGEST_WORTH_FETCHING
 
 
 def _libraries(wheel: WheelArchive, cache: Cache) -> Iterator[str]:
