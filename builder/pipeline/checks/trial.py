@@ -81,7 +81,11 @@ def try_imports(
     root = preparer.runtime_root(sorted(present), emit)
     circumstances = ctx.target, root.lock, limits_for(ctx.settings), ctx.settings.engine
     key = digest(_FORMAT, __version__, circumstances, pins, sorted(commands_of))
-    if root.lock and (known := ctx.cache.load("imports", key, list[Trial])):
+    if (
+        root.lock
+        and not ctx.settings.rebuild
+        and (known := ctx.cache.load("imports", key, list[Trial]))
+    ):
         return known
     trials, pending = [Trial()] * len(wheels), list(range(len(wheels)))
     for _ in range(_MOST_ROUNDS):
