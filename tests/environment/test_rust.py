@@ -53,7 +53,7 @@ pub unsafe extern "C" fn PyInit_rusty() -> *mut PyObject {
 PROJECT = '[project]\nname = "rusty"\nversion = "1.0.0"\n'
 BACKENDS = {
     "maturin": (
-        ["maturin==1.9.6"],
+        ["maturin==1.17.1"],
         '[build-system]\nrequires = ["maturin"]\nbuild-backend = "maturin"\n',
     ),
     "setuptools-rust": (

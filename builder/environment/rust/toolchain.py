@@ -18,6 +18,8 @@ def variables(root: Root, *, host_speed: bool, offline: bool) -> dict[str, str]:
         return own
     # To the host's cargo this is a cross build, though the root and its Python are the target's.
     (triple,) = (path.parent.name for path in root.path.glob("usr/lib/rustlib/*-linux-*/lib"))
+    if triple.startswith("arm"):  # rustc.sh reads it. A record that lacks it was built without.
+        own["MATURIN_HOST_TRIPLE"] = triple
     return own | {
         "CARGO_BUILD_TARGET": triple,
         "HOST_CC": f"{VENDOR}/host-cc",
