@@ -28,6 +28,7 @@ from builder.farm.db.schema import (
     Rebuild,
     State,
     application_releases,
+    applications,
     builds,
     files,
     jobs,
@@ -35,8 +36,6 @@ from builder.farm.db.schema import (
     releases,
     targets,
 )
-from builder.farm.intake import applications
-from builder.farm.jobstore import Transaction
 from builder.farm.web import simple
 from tests.support.farm import TARGET, Farm
 from tests.support.servers import S3, Postgres, wait_for
@@ -128,10 +127,16 @@ def fill_catalogue(farm: Farm, file_count: int) -> dict[str, int]:
             published=builds.c.finished,
             warned=False,
         )
+        resolved = {"sources": json([]), "requirements": json({"roots": []}), "options": json({})}
+        resolved |= {"priority": 0, "turn": 1, "checked": moment(0, 0)}
+        is_built, own = jobs.c.state == "built", trees.AUTOMATIC_ID
+        place = {"id": own, "label": own, "target": jobs.c.target, "automatic": True}
+        copy(applications, jobs, is_built, **place, **resolved)
+        copy(application_releases, jobs, is_built, application_id=own, release_id=jobs.c.release_id)
         for n in range(APPLICATIONS):
-            wanted, target = applications.Requirements(roots=[]), (TARGET, IDLE)[n % 2]
-            application = applications.Application(f"app-{n}", [], target, wanted, 0, {})
-            key = applications.save(Transaction(connection, farm.jobstore.queue), application).id
+            key, target = f"{n:x}", (TARGET, IDLE)[n % 2]
+            place = {"id": key, "label": f"app-{n}", "target": target}
+            copy(applications, targets, targets.c.name == target, **place, **resolved)
             members = releases.c.id.between(n * MEMBERS + 1, (n + 1) * MEMBERS)
             copy(
                 application_releases,
