@@ -14,11 +14,11 @@ START = "<!-- scripts/settings_page.py writes what follows. -->\n"
 _GUIDES = {
     Group.TARGET: "[Targets](targets.md)",
     Group.WHEELHOUSE: "[Wheelhouses](wheelhouse.md) and [Projects](projects.md)",
-    Group.FILES: "[Indexes](#indexes)",
+    Group.FILES: "[Indexes](indexes.md)",
     Group.BUILD: "[Mending a build](failures.md)",
     Group.PROOF: "[Records](records.md)",
     Group.SANDBOX: "[The sandbox](sandbox.md)",
-    Group.NETWORK: "[Indexes](#indexes)",
+    Group.NETWORK: "[Indexes](indexes.md)",
 }
 
 
