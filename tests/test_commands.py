@@ -15,14 +15,7 @@ from builder.cli import cli as top
 from builder.cli import progress
 from tests.support.cli import BUILDER, Cli
 from tests.support.dists import make_wheel
-
-
-def commands(command=top, path=("builder",)):
-    yield path, command
-    if isinstance(command, click.Group):
-        context = click.Context(command)
-        for name in command.list_commands(context):
-            yield from commands(command.get_command(context, name), (*path, name))
+from tests.support.tour import commands
 
 
 def parse(words):
