@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -37,8 +38,9 @@ def cli(tmp_path, index):
 def test_every_command_has_an_example_of_its_own_that_parses():
     paths = []
     for path, command in commands():
-        lines = map(str.strip, command.get_help(click.Context(command)).splitlines())
-        examples = [shlex.split(line) for line in lines if line.startswith("builder ")]
+        text = command.get_help(click.Context(command))
+        lines = re.findall(r"^ *(?:[A-Z_]+=\S+ )*(builder .*)", text, re.MULTILINE)
+        examples = list(map(shlex.split, lines))
         assert any(tuple(words[: len(path)]) == path for words in examples), path
         for words in examples:
             parse(words[1:])
