@@ -14,7 +14,7 @@ import msgspec
 
 from builder.cache.store import Cache
 from builder.cache.unpack import unpack
-from builder.environment.rust.project import locked_crates
+from builder.environment.rust.project import crates_needed
 from builder.errors import BuilderError
 from builder.index.fetcher import Page
 from builder.index.metadata import BadMetadata, metadata_of_sdist, metadata_of_wheel
@@ -209,7 +209,7 @@ def read_archive(data, folder):
             metadata_of_wheel(path, "a", SETTINGS.max_members)
         with suppress(BuilderError):
             unpack(path, "a-1.tar", source, SETTINGS)
-            locked_crates(source)
+            crates_needed(source, source)
         with suppress(BuilderError), open_wheel(path, "a-1-py3-none-any.whl", SETTINGS) as wheel:
             inspect(wheel, PLATFORM, folder)
             rewrite(wheel, folder / "canonical.whl", timestamp=10**9)
