@@ -9,18 +9,22 @@ QEMU's binfmt handlers. The armv7l image takes many minutes. The bases stay for 
 localhost/builder-trial-base.
 """
 
+import json
 import os
 import re
 import subprocess
 import sys
+import tarfile
 import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
+from builder.sandbox.emulation import host_architecture
 from builder.sandbox.guest_view import CA_BUNDLE
 from builder.util.files import sha256_of
+from builder.util.trees import put_file
 
 PROJECT = Path(__file__).parents[1]
 VOLUME = "builder-cache"
@@ -104,13 +108,28 @@ def import_base(image, name):
         '--essential-hook=mkdir -p "$1/usr/local/share"',
         "--essential-hook=copy-in /usr/local/share/ca-certificates /usr/local/share",
     ]
-    variables = {name: value for name, value in os.environ.items() if name.startswith("BUILDER_")}
-    variables["SSL_CERT_FILE"] = CA_BUNDLE
-    load = ["docker", "import", *(f"--change=ENV {k}={v}" for k, v in variables.items())]
-    load += [f"--platform={image.platform}"] if image.platform else []
-    with tempfile.NamedTemporaryFile(suffix=".tar") as archive:
-        subprocess.run([*make, image.suite, archive.name], check=True)
-        subprocess.run([*load, archive.name, name], stdout=sys.stderr, check=True)
+    with tempfile.NamedTemporaryFile(suffix=".tar") as files:
+        subprocess.run([*make, image.suite, files.name], check=True)
+        load_image(Path(files.name), image.platform or f"linux/{host_architecture()}", name)
+
+
+def load_image(files, platform, name):
+    """Make an image of a tar. `docker import` would do, but 20.10 ignores its --platform."""
+    variables = [f"{k}={v}" for k, v in os.environ.items() if k.startswith("BUILDER_")]
+    config = {
+        **dict(zip(("os", "architecture", "variant"), platform.split("/"), strict=False)),
+        "config": {"Env": [*variables, f"SSL_CERT_FILE={CA_BUNDLE}"]},
+        "rootfs": {"type": "layers", "diff_ids": [f"sha256:{sha256_of(files)}"]},
+        "history": [{"created_by": "mmdebstrap"}],
+    }
+    tag = name if ":" in name else f"{name}:latest"
+    manifest = [{"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"]}]
+    with tempfile.TemporaryDirectory() as folder:
+        with tarfile.open(whole := Path(folder, "image.tar"), "w") as archive:
+            archive.add(files, "layer.tar")
+            for member, value in (("config.json", config), ("manifest.json", manifest)):
+                archive.add(put_file(Path(folder), member, json.dumps(value)), member)
+        subprocess.run(["docker", "load", "--input", whole], stdout=sys.stderr, check=True)
 
 
 def make_application(manual, folder):
