@@ -110,6 +110,7 @@ checksum = "{HASH}"
 SDIST = [
     ["a-1/PKG-INFO", "0", METADATA],
     ["a-1/Cargo.lock", "0", CARGO_LOCK],
+    ["a-1/Cargo.toml", "0", "[package]\nname = 'a'\n[dependencies]\nb = '1'"],
     ["a-1/d", "5", ""],
     ["a-1/d/soft", "2", "../PKG-INFO"],
     ["a-1/hard", "1", "a-1/PKG-INFO"],
