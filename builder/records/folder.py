@@ -116,12 +116,16 @@ class WheelFolder:
         return own | set(filter(is_our_envelope, [envelope_of(record_file)]))
 
     def locked_wheels(self) -> set[Path]:
-        """List the wheels that have the hashes of our lock, or of one that was set aside."""
+        """List the wheels that have the hashes of our lock or pins, or of a lock set aside."""
         wheels: list[Wheel] = []
         for lock in filter(None, (self.lock_file, *self.old_locks)):
             with suppress(UsageError):
                 wheels += (member.wheel for member in read_lock(lock).members)
-        return self._with_hash(wheels)
+        # The pins still tell of the earlier wheels when git has brought a newer lock.
+        pinned = read_text(self.pins_file) if self.pins_file else ""
+        known = self._with_hash(wheels)
+        others = (path for path in self.wheels if pinned and path not in known)
+        return known | {path for path in others if sha256_of(path) in pinned}
 
     def with_records(self, house: Wheelhouse) -> Wheelhouse:
         """Give each built member its record, if that is here. It tells what an older lock omits."""

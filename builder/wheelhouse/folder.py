@@ -110,15 +110,10 @@ class Destination:
         """Take all that is staged, and remove what only an earlier wheelhouse or failure needed."""
         staged = self._staged()
         obsolete = self._obsolete(house, earlier) - staged.keys()
-        for member in house.members:
-            record = self._path / member.record_file.name if member.record_file else None
+        for record in [path for path in staged if path.name.endswith(RECORD_SUFFIX)]:
             # The log of the build tells more than that of its reuse, and may have been signed.
-            is_as_before = (
-                record
-                and envelope_of(record) not in staged
-                and have_same_bytes(record, staged[record])
-            )
-            if record and is_as_before and log_of(record).exists():
+            may_stay = log_of(record).exists() and envelope_of(record) not in staged
+            if may_stay and have_same_bytes(record, staged[record]):
                 del staged[log_of(record)]
         self.take(staged)
         self._remove(obsolete, staged)
@@ -139,7 +134,7 @@ class Destination:
 
     def _obsolete(self, house: Wheelhouse, earlier: Wheelhouse | None) -> set[Path]:
         """List our files, but for the wheels that other runs have built, with their records."""
-        locked = {member.wheel.sha256 for member in earlier.members} if earlier else set()
+        locked = self.folder.locked_wheels()
         now = {member.wheel.filename: member.wheel.sha256 for member in house.members}
         # A wheel that was found in this folder is the user's, though a lock has listed it.
         found = (m for m in (earlier.members if earlier else ()) if m.path == m.wheel.filename)
@@ -148,7 +143,8 @@ class Destination:
         for path, record in self.folder.records():
             if wheel := record.wheel:
                 is_replaced = now.get(wheel.filename, wheel.sha256) != wheel.sha256
-                is_dropped = wheel.filename not in now and (wheel.sha256 in locked or path in left)
+                was_listed = self._path / wheel.filename in locked or path in left
+                is_dropped = wheel.filename not in now and was_listed
                 if not (is_replaced or is_dropped):
                     staying.update(map(self._path.joinpath, (wheel.filename, *wheel.aliases)))
                     staying.update((path, log_of(path)))

@@ -125,10 +125,11 @@ def test_a_team_commits_the_lock_updates_one_package_and_the_board_follows(
     assert "the environment: LEVEL" in differences["packages"][1]["causes"]
     assert [each["name"] for each in differences["debian_packages"]] == ["libyaml-0-2"]
 
-    check = "venv/bin/python -c 'import _fast; print(_fast.value)' && venv/bin/pip freeze"
+    check = "cd venv/lib/*/site-packages && echo *.py && ../../../bin/python -c "
+    check += "'import _fast; print(_fast.value)'"
     steps = [(old, commands(made)), (fixed_in, [*commands(fixed), check])]
     status, output = on_the_board(warm_cache, steps)
-    assert (status, output[-5:]) == (0, ["2", "app==1", "fast==1", "idle==1", "lib==2"]), output
+    assert (status, output[-2:]) == (0, ["app.py fast.py idle.py lib.py", "2"]), output
 
 
 def test_versions_stay_until_they_are_freed_or_must_move(cli, shelf):
@@ -151,7 +152,13 @@ def test_versions_stay_until_they_are_freed_or_must_move(cli, shelf):
     assert run("-P", "lib==1")[1] == "app-1 base-2 capped-1 lib-1 other-1"
     ran, _ = run("-P", "lbi")
     assert (ran.status, "Did you mean lib?" in ran.stderr) == (2, True)
+    pulled = shutil.copytree(cli.folder / "wheelhouse", cli.folder / "pulled")
     assert run("--upgrade")[1] == "app-1 base-2 capped-1 lib-2 other-2"
+
+    # git brings another lock, and the wheels of the earlier one go.
+    shutil.copy(cli.folder / "wheelhouse/pylock.toml", pulled)
+    assert cli("run", "-r", "pulled/pylock.toml", "--deps", "-w", "pulled").status == 0
+    assert wheels(pulled) == wheels(cli.folder / "wheelhouse")
 
     assert cli("tree", "wheelhouse").stdout.splitlines() == [
         "app 1",
