@@ -43,6 +43,7 @@ class _PackageTable(LockTable, frozen=True, kw_only=True):
     built: bool = False
     url: str | None = None
     """Of a published wheel, where a secret was taken out, so that installers cannot use it."""
+    local: bool = False
     path: _Below | None = None
     aliases: tuple[Filename, ...] = ()
     carries: tuple[PackageName, ...] = ()
@@ -172,6 +173,7 @@ def _member(package: Package, common: _WheelhouseTable, path: Path) -> Member:
         url=source.url if source else file.url or table.url,
         source=source,
         path=table.path,
+        is_local=table.local or (table.built and not (source and source.url)),
         inputs=inputs and _changed(inputs, partial(_with_common, common)),
     )
 
@@ -186,6 +188,7 @@ def _package(member: Member, common: _WheelhouseTable) -> Package:
     table = _PackageTable(
         built=member.is_built,
         url=None if url or member.is_built else member.url,
+        local=member.is_local,
         path=member.path,
         aliases=wheel.aliases,
         carries=wheel.debian_packages,

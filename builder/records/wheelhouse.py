@@ -72,6 +72,8 @@ class Member:
     """Where the wheel was published or, if it was built, its source."""
     path: str | None = None
     """The same, for a file or a project below the working folder."""
+    is_local: bool = False
+    """Whether it came from this machine. A wheel of an older lock has no `url` either."""
     source: SourceInput | None = None
     inputs: Inputs | None = None
     """Nothing where they are not all pinned, or the lock is an older one."""
@@ -91,6 +93,7 @@ class Member:
             needs=needs_of(record),
             warnings=list(record.warnings),
             url=record.source.url if record.source else None,
+            is_local=not (record.source and record.source.url),
             source=SourceInput.of(record.source) if record.source else None,
             inputs=inputs_of(record),
             record=record,

@@ -43,9 +43,9 @@ def fetch_locked(lock: Wheelhouse, member: Member, ctx: BuildContext) -> Path:
     """Put a member's published wheel in the cache."""
     if (path := local_source(lock, member)) and path.is_file():
         ctx.cache.add_file(path)
-    wheel = member.wheel
+    file = member.wheel.filename, member.url, member.wheel.sha256
     return wheel_beside(lock, member, ctx) or _fetch(
-        member.name, (wheel.filename, member.url, wheel.sha256), lock, ctx
+        member.name, file, lock, ctx, is_local=member.is_local
     )
 
 
@@ -142,17 +142,20 @@ def _fetch_inputs(record: Record, lock: Wheelhouse, ctx: BuildContext) -> None:
 
 
 def _fetch(
-    project: str, file: tuple[str, str | None, str], lock: Wheelhouse, ctx: BuildContext
+    project: str,
+    file: tuple[str, str | None, str],
+    lock: Wheelhouse,
+    ctx: BuildContext,
+    *,
+    is_local: bool = True,
 ) -> Path:
     """Get a file by its name, URL and hash. An index that the user names is a mirror of the URL."""
     settings, files = with_pip_indexes(ctx.settings), _files(lock, ctx)
     filename, url, sha256 = file
     if path := files.at_hand(filename, sha256):
         return path
-    # An older lock has no URLs for published wheels.
-    may_be_listed = not url and (
-        settings.find_links or settings.extra_index_url or not lock.requested
-    )
+    # The name of a project that `is_local` may be private, and goes to no index unasked.
+    may_be_listed = not url and (settings.find_links or settings.extra_index_url or not is_local)
     if settings.index_url or settings.no_index or may_be_listed:
         with suppress(BuildFailure):
             for link in ctx.finder.links(project, remember=True):

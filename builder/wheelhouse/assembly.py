@@ -236,6 +236,7 @@ class Assembly:
                 warnings=[each for each in report.warnings if each.lacks not in carried],
                 url=None if is_local(candidate.url) else without_secrets(candidate.url),
                 path=self._path(node),
+                is_local=is_local(candidate.url),
             )
             self._copy(member.wheel)
             self.house.add(member)
@@ -292,7 +293,7 @@ def _describe(house: Wheelhouse, request: Request, tree: Tree, earlier: Wheelhou
         before = earlier.by_name.get(member.name) if earlier else None
         # --find-links has found the copy that an earlier run made.
         if before and member.path == member.wheel.filename and before.wheel == member.wheel:
-            member.url, member.path = before.url, before.path
+            member.url, member.path, member.is_local = before.url, before.path, before.is_local
 
 
 def _record_acceptance(member: Member, result: Result) -> None:

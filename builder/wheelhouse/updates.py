@@ -160,8 +160,7 @@ def _is_free(member: Member, lock: Wheelhouse, request: Request) -> bool:
     if not (request.settings.upgrade or member.name in request.upgrades):
         return False
     # What came from a local file is never looked for on an index in its place.
-    is_local_file = not member.url and (lock.requested or member.is_built)
-    if not is_local_file or _project_folder(member, lock):
+    if not member.is_local or _project_folder(member, lock):
         return True
     if _is_offered_here(member, request.settings):
         return True
@@ -197,7 +196,7 @@ def _lock_roots(request: Request) -> Iterator[Requirement]:
 def _entry_for(root: Requirement, lock: Wheelhouse, kept: Collection[str]) -> Entry:
     name, origin = canonicalize_name(root.name), str(lock.lock)
     member, extras = lock.by_name.get(name), frozenset(root.extras)
-    if member and name in kept and (root.url or not member.url):
+    if member and name in kept and (root.url or member.is_local):
         root = Requirement(f"{name}[{','.join(extras)}]=={member.version}")
     elif member and (folder := _project_folder(member, lock)):
         return Entry(folder, origin, extras=extras, name=name)
