@@ -16,7 +16,10 @@ def stage_debs(
     house: Wheelhouse, ctx: BuildContext, observer: Observer, destination: Destination
 ) -> str:
     """Stage `debs/`, and name its `Packages` index. With that, apt takes only what it lacks."""
-    name = destination.name_for(DEBS_INDEXES, destination.folder.debs_index)
+    folder = destination.folder
+    # The user's own packages would be installed with ours, and fail `verify`.
+    is_taken = any((folder.path / DEBS_INDEXES[0]).parent.glob("*.deb"))
+    name = destination.name_for(DEBS_INDEXES[1:] if is_taken else DEBS_INDEXES, folder.debs_index)
     index = destination.staging / name
     with observer.watch("wheelhouse") as emit:
         hashes = write_debs(index, [VENV_PACKAGE, *house.apt_dependencies], ctx, emit)
