@@ -39,31 +39,23 @@ def install_and_run(cache_dir, wheelhouse, apt, pip_arguments, code):
         return run_tool(ctx.preparer.engine, spec, ["sh", "-c", script, code])
 
 
-def on_the_board(cache_dir, steps):
-    """The status and output of each step's commands, with its folder as `wheelhouse`.
+def on_the_board(cache_dir, earlier, wheelhouse, commands):
+    """The status and output of `commands`, on a board whose venv has the wheels of `earlier`.
 
-    The root has the packages of the `apt install` lines already, so those are not run.
+    The root has the packages of the `apt install` lines already, so those are not run. The earlier
+    wheels are only unpacked, since pip takes a minute under QEMU.
     """
-    lines = [line for _, commands in steps for line in commands]
-    apt = {
-        name
-        for line in lines
-        if "apt install" in line
-        for name in line.split("install ")[1].split()
-    }
-    script = []
-    for number, (_, commands) in enumerate(steps):
-        script.append(f"ln -sfn {number} wheelhouse")
-        script += (line for line in commands if "apt install" not in line)
+    apt = " ".join(line.split("install ")[1] for line in commands if "apt install" in line)
+    script = [f"cd {BUILD}", *(line for line in commands if "apt install" not in line)]
     with (
         open_context(Settings(cache_dir=cache_dir), load_target(DEFAULT_TARGET)) as ctx,
         ctx.cache.scratch("board") as folder,
     ):
-        root = ctx.preparer.runtime_root([ESSENTIAL, *sorted(apt)])
-        for number, (wheelhouse, _) in enumerate(steps):
-            shutil.copytree(wheelhouse, folder / "home" / str(number))
+        root = ctx.preparer.runtime_root([ESSENTIAL, *sorted(apt.split())])
+        shutil.copytree(wheelhouse, folder / "home/wheelhouse")
+        packages = folder / f"home/venv/lib/python{root.platform.python_series}/site-packages"
+        for wheel in earlier.glob("*.whl"):
+            shutil.unpack_archive(wheel, packages, "zip")
         mounts = [Mount(folder / "home", BUILD, writable=True)]
         spec = guest_view(root.path, root.platform, folder, mounts=mounts)
-        return run_tool(
-            ctx.preparer.engine, spec, ["sh", "-c", " && ".join([f"cd {BUILD}", *script])]
-        )
+        return run_tool(ctx.preparer.engine, spec, ["sh", "-c", " && ".join(script)])

@@ -127,8 +127,7 @@ def test_a_team_commits_the_lock_updates_one_package_and_the_board_follows(
 
     check = "cd venv/lib/*/site-packages && echo *.py && ../../../bin/python -c "
     check += "'import _fast; print(_fast.value)'"
-    steps = [(old, commands(made)), (fixed_in, [*commands(fixed), check])]
-    status, output = on_the_board(warm_cache, steps)
+    status, output = on_the_board(warm_cache, old, fixed_in, [*commands(fixed), check])
     assert (status, output[-2:]) == (0, ["app.py fast.py idle.py lib.py", "2"]), output
 
 
