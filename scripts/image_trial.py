@@ -42,12 +42,14 @@ class Image:
     suite: str
     architecture: str | None = None
     platform: str | None = None
+    with_authorities: bool = True
 
 
 IMAGES = (
     Image("builder", "docs/sandbox.md", "trixie"),
     Image("builder-armv7l", "docs/sandbox.md", "bookworm", "armhf", "linux/arm/v7"),
-    Image("app", "docs/wheelhouse.md", "bookworm", "armhf", "linux/arm/v7"),
+    # Like Debian's slim images, this base has no OpenSSL that could be newer than the wheelhouse's.
+    Image("app", "docs/wheelhouse.md", "bookworm", "armhf", "linux/arm/v7", with_authorities=False),
 )
 
 
@@ -61,7 +63,7 @@ def main(names):
 def try_image(image, folder, removals):
     manual = (PROJECT / image.page).read_text()
     commands = printed_commands(manual, image.name)
-    base = f"localhost/builder-trial-base:{image.suite}-{image.architecture or 'native'}"
+    base = f"localhost/builder-trial-base:{image.name}"
     claim("image", image.name, removals)
     if any(VOLUME in command for command in commands):
         claim("volume", VOLUME, removals)
@@ -102,7 +104,8 @@ def claim(kind, name, removals):
 
 
 def import_base(image, name):
-    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=ca-certificates"]
+    make = ["mmdebstrap", "--quiet", "--variant=apt"]
+    make += ["--include=ca-certificates"] if image.with_authorities else []
     make += [f"--arch={image.architecture}", "--skip=check/qemu"] if image.architecture else []
     make += [
         '--essential-hook=mkdir -p "$1/usr/local/share"',
