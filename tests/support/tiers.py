@@ -1,7 +1,5 @@
 """A pytest plugin for `--quick`. A test's tier follows from its fixtures, so none is marked."""
 
-import pytest
-
 SLOW_FIXTURES = {
     "warm_cache",  # A target's root. `cli` and every sandbox stand on it.
     "docker",
@@ -9,6 +7,7 @@ SLOW_FIXTURES = {
     "s3",
     "browser",
 }
+SLOW_FARMS = {"postgres_farm", "shared_farm"}
 
 
 def pytest_addoption(parser):
@@ -25,12 +24,8 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not _is_slow(item)]
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_fixture_setup(fixturedef, request):
-    """Catch a fixture that is asked for only while a test runs."""
-    if request.config.option.quick and fixturedef.argname in SLOW_FIXTURES:
-        pytest.skip(f"--quick leaves out {fixturedef.argname}")
-
-
 def _is_slow(item):
-    return not SLOW_FIXTURES.isdisjoint(item.fixturenames)
+    # A test that runs on several kinds of farm has their fixtures' names as parameters.
+    parameters = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    named = [each for each in parameters if isinstance(each, str) and each in SLOW_FARMS]
+    return bool(named) or not SLOW_FIXTURES.isdisjoint(item.fixturenames)
