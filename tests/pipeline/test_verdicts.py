@@ -52,13 +52,15 @@ def test_the_import_decides(cli, publish, code, requires, verdict):
 
 
 def test_a_stray_module_is_only_a_warning_and_a_dead_command_is_not(cli, publish):
-    publish("demo", "1.0", build=writing({"scratch.py": "print 'old'"}))
+    strays = {"scratch.py": "print 'old'", "demo_server.py": "import web"}
+    publish("demo", "1.0", build=writing(strays), requires=["web; extra == 'server'"])
     files = {
         "demo_cli.py": "import undeclared",
         "demo-2.0.dist-info/entry_points.txt": WITH_A_COMMAND,
     }
     publish("demo", "2.0", build=writing(files))
-    assert verdicts(cli.run("demo==1.0")) == {"import": "warning"}
+    stray = cli.run("demo==1.0")
+    assert (stray.status, "demo_server" in stray.warnings["import"]) == (0, False)
     for flags in ([], ["--deps"]):
         ran = cli("run", "demo==2.0", *flags)
         assert (ran.status, "undeclared" in ran.stderr) == (1, True)

@@ -20,7 +20,11 @@ def test_only_python_modules_that_the_wheel_imports_are_missed(cli, publish, ind
     theirs = {f"part/{name}.py": "" for name in ("__init__", "needed", "unused")}
     index.add(make_wheel(tmp_path, "part", "1.0", theirs))
     publish("part", build="files['part/__init__.py'] = 'from .needed import thing'")
-    assert cli.run("part==1.0").warnings["missing-modules"].endswith(": part.needed.")
+    ran = cli.run("part==1.0")
+    assert (ran.cause, ": part.needed. So" in ran.warnings["missing-modules"]) == (
+        "bad-wheel",
+        True,
+    )
 
 
 @pytest.mark.parametrize(

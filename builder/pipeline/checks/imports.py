@@ -98,6 +98,9 @@ class Importing:
             return failure.subject in self._modules.main or ":" in failure.subject
         if failure.subject in self._modules.inner_extensions and failure.missing_module:
             return False  # It serves an optional dependency.
+        is_a_part = self._modules.main and failure.subject not in self._modules.main
+        if is_a_part and ":" not in failure.subject and self._is_an_extras(failure):
+            return False
         # With its dependencies away, any other error may come of that.
         is_own = _is_native(failure) or _kind(failure) is WarningKind.LOAD
         is_own = is_own or failure.exception == "SyntaxError" or self._lacks_own_module(failure)
@@ -127,10 +130,14 @@ class Importing:
         if module := self._strangers_module(failure):
             is_old = Version(self.platform.python_series) < Version("3.12")
             of_the_board = _OF_THE_BOARD | (_OF_THE_BOARD_BEFORE_3_12 if is_old else set())
-            offered = (each.name.lower() for each in contents.requirements(self.archive))
-            is_an_extras = any(module.lower().replace("_", "-") in name for name in offered)
-            return not (module in of_the_board or is_an_extras)
+            return not (module in of_the_board or self._is_an_extras(failure))
         return bool(_FAULT_IN_THE_CODE.match(f"{failure.exception}: {failure.message}"))
+
+    def _is_an_extras(self, failure: ImportFailure) -> bool:
+        """Say whether the missing module is named like a requirement that was not installed."""
+        module = self._strangers_module(failure).lower().replace("_", "-")
+        wanted = (each.name.lower() for each in contents.requirements(self.archive) if each.marker)
+        return bool(module) and any(module in name for name in wanted)
 
     def _lacks_own_module(self, failure: ImportFailure) -> bool:
         missing = failure.missing_module
