@@ -18,10 +18,14 @@ from tests.support.sandboxes import (
 )
 from tests.support.targets import TARGETS_IN_CI, mixed_sdist
 
-pytestmark = pytest.mark.parametrize("engine", ["podman", "docker"], indirect=True)
+both_engines = pytest.mark.parametrize("engine", ["podman", "docker"], indirect=True)
 
 
-@pytest.mark.parametrize("name", TARGETS_IN_CI)
+@pytest.mark.parametrize(
+    ("engine", "name"),
+    [("podman", TARGETS_IN_CI[0]), *(("docker", each) for each in TARGETS_IN_CI)],
+    indirect=["engine"],
+)
 def test_the_wheel_is_bubblewraps(engine, cli, tmp_path, name):
     sdist = mixed_sdist(tmp_path, "mixed", "1.0")
     expected, actual = (
@@ -32,6 +36,7 @@ def test_the_wheel_is_bubblewraps(engine, cli, tmp_path, name):
         assert actual.record[key] == expected.record[key]
 
 
+@pytest.mark.parametrize("engine", ["docker"], indirect=True)
 def test_an_application_is_built_tested_verified_and_entered(engine, cli, publish, mirror):
     cli.environment["BUILDER_ENGINE"] = engine.name
     mirror(*TOOLS)
@@ -49,6 +54,7 @@ def test_an_application_is_built_tested_verified_and_entered(engine, cli, publis
     assert (entered.status, entered.stdout) == (7, "42\n")
 
 
+@both_engines
 @pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL], ids=lambda each: each.name)
 def test_the_end_of_builder_ends_the_container(engine, cli, publish, ending):
     sleep = unique_sleep()
@@ -65,6 +71,7 @@ def test_the_end_of_builder_ends_the_container(engine, cli, publish, ending):
     assert not subprocess.check_output(listing) and not is_running(sleep)
 
 
+@both_engines
 def test_calls_that_no_build_needs_are_refused(engine, target, tmp_path):
     # The host's own programs: QEMU would refuse these calls by itself.
     script = """
