@@ -15,6 +15,7 @@ from builder.version import __version__
 
 _SUMMARIES = {
     "run": "Build wheels for a target.",
+    "pack": "Turn a wheelhouse into a .deb, a tar file or a Docker build context.",
     "diff": "Compare two wheelhouses or locks.",
     "tree": "Show who requires what in a wheelhouse.",
     "verify": "Check signatures, rebuild from records, and compare the bytes.",

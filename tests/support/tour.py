@@ -63,6 +63,8 @@ class Tour:
         self("sbom", "wheelhouse")
         self("tree", "wheelhouse", "--json")
         self("diff", "wheelhouse", "wheelhouse/pylock.toml", "--json")
+        self("pack", "wheelhouse", "--name=app", "--sign-key", self.key, "-o", "packed/")
+        self("pack", "wheelhouse", "--name=app", "--format=venv", "-o", "packed/")
         self("log", LOG, "--json")
         self("replay", LOG, "-w", "replayed", "--json")
         self("shell", "wheelhouse", "--", "true")

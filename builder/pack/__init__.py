@@ -1,0 +1,1 @@
+"""Turns a wheelhouse into one file that installs its application."""
