@@ -133,6 +133,8 @@ def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iter
             )
             yield "reproducibility", " and ".join(remedies), recipes[0] | recipes[-1]
         case "host-speed":
+            if ".so" in finding.subject:
+                yield "reproducibility", "the emulated assembler", Recipe(emulated_assembler=True)
             yield "reproducibility", "every tool emulated", Recipe(emulate_all=True)
         case "link-flag":
             yield "compiler-flag", finding.flag, Recipe(link_flags=(finding.flag,))

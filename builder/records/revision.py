@@ -37,7 +37,7 @@ _FAULTS = (
     ),
     _MendedFault(
         1,
-        "the host's assembler computed with 64 bits, and wrote other line tables",
+        "the host's assembler computed with 64 bits",
         lambda record: record.platform.hardware.bits == 32 and "as" in record.host_speed_tools,
     ),
     _MendedFault(

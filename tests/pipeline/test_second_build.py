@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 import struct
 from datetime import UTC, datetime
 
@@ -59,6 +60,32 @@ def test_where_emulation_makes_a_difference_the_emulated_wheel_is_kept(cli, publ
     ran = cli.run("fussy==1.0", "--verify", "--strict")
     assert (ran.member("tools.txt"), ran.record["recipe"]) == ("False", {"emulate_all": True})
     assert cli("verify", ran.record_file).status == 0
+
+
+LINE_TABLE = """
+    .syntax unified; .thumb; .file 1 "lines.c"
+    count = 0
+    .rept 3000
+    count = (count + 7) % 61
+    .rept count; nop; .endr
+    .loc 1 1; .loc 1 3 view -0
+    .word 1, 2, 3; .align 2
+    .loc 1 2 view -0; nop
+    .endr
+"""
+
+
+@pytest.mark.skipif(os.uname().machine != "x86_64", reason="other hosts have other tools")
+def test_a_line_table_that_the_hosts_assembler_encodes_otherwise_is_repaired(cli, publish):
+    build = """
+        run('as lines.s -o l.o && gcc -shared l.o -o l.so')
+        files['lines.so'] = open('l.so', 'rb').read()
+    """
+    publish("lines", build=build, files={"lines.s": LINE_TABLE})
+    ran = cli.run("lines==1.0", "--verify", "--strict")
+    assert ran.record["recipe"]["emulated_assembler"]
+    assert {"as", "cc1"} & {*ran.record["host_speed_tools"]} == {"cc1"}
+    assert cli("verify", ran.record_file, "--emulate-all").status == 0
 
 
 NOW, LATER = 1_800_000_000, 1_840_000_000

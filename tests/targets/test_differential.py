@@ -14,17 +14,6 @@ pytestmark = pytest.mark.skipif(os.uname().machine != "x86_64", reason="other ho
 
 PRINTS = 'int printf(const char *, ...); double x = 2.5; int main() { printf("%g", x); }'
 CXX_PRINTS = f'extern "C" {PRINTS}'
-LINE_TABLE = """
-    .syntax unified; .thumb; .file 1 "lines.c"
-    count = 0
-    .rept 3000
-    count = (count + 7) % 61
-    .rept count; nop; .endr
-    .loc 1 1; .loc 1 3 view -0
-    .word 1, 2, 3; .align 2
-    .loc 1 2 view -0; nop
-    .endr
-"""
 FORTRAN_PRINTS = "real(8), volatile :: x = 2.5d0\nprint '(f3.1)', x\nend\n"
 
 
@@ -78,12 +67,12 @@ def test_only_compared_arguments_run_at_host_speed(ways, command, emulated):
         "sh indirect.sh; gcc -c a.c main.c; LD_RUN_PATH=lib gcc a.o main.o -Llib -louter",
         "gcc -c c.S",
         "g++ -E b.cc",
-        "as lines.s",
+        "echo '__asm__(\".data; .long -1>>1; .text\");' >>one.c; gcc -O2 -g -pipe -c one.c a.c",
         "echo '#include <limits.h>' >x.h; gcc x.h; gcc -include x.h -c one.c && rm *.gch",
     ],
 )
 def test_what_once_differed(ways, script):
-    case = Case(script.replace('\\"', '"'), {"lines.s": LINE_TABLE})
+    case = Case(script.replace('\\"', '"'))
     assert (ways.differences(case), ways.fast.run(case).status) == ([], 0)
 
 

@@ -100,6 +100,8 @@ def _write_binutils(roots: Roots, root: Root, shims: Path) -> dict[str, str]:
         cross = _with_targets_word_size(roots, root, f"{HOST_TOOLS}/{path}")
         if cross and (native := _find(root.path, "", f"usr/{path}")):
             values = {"cross": cross, "emulated": EMULATED + native}
+            values["wide"] = f"{HOST_TOOLS}/{path}"
+            values["objcopy"] = f"{HOST_TOOLS}/bin/{root.platform.triplet}-objcopy"
             values["plugin"] = plugin and same_word_size(plugin, root.platform)
             _write(shims, tool, template, values, {"check": check})
             places[tool] = native

@@ -1,6 +1,30 @@
 #!/.hs/bin/bash -p
-# Stands in for as.
-cross=@cross@ emulated=@emulated@
+# Stands in for as. `cross` computes with the target's word size, and `wide` with the host's.
+cross=@cross@ wide=@wide@ objcopy=@objcopy@ emulated=@emulated@
 @check@
 are_compared "$@" || emulate "$@"
-exec -a "$0" "$cross" "$@"
+[[ $wide == "$cross" ]] && exec -a "$0" "$cross" "$@"
+
+output=a.out inputs=() previous=
+for argument in "${compared[@]}"; do
+  case $previous in
+    -o) output=$argument ;;
+    -I | --defsym | --debug-prefix-map) ;;
+    *) [[ $argument == -* ]] || inputs+=("$argument") ;;
+  esac
+  previous=$argument
+done
+own=/dev/shm/.as-$$ piped=/dev/null
+trap '/.hs/bin/rm -f "$own".*' EXIT
+[[ $inputs ]] || { piped=$own.s inputs=$own.s; /.hs/bin/cat >"$piped"; exec <"$piped"; }
+(exec -a "$0" "$cross" "$@") || exit
+
+# A row of the line table that resets its view has two encodings, and where an assembler's blocks
+# of memory end decides between them. Neither host's assembler always chooses as the target's does,
+# and recorded wheels have the wide one's choice. So its file is kept, if only debug data differ.
+without_debug_data() { "$objcopy" --strip-debug "$1" "$own.plain" && /.hs/bin/sha256sum <"$own.plain"; }
+[[ -f $output && -f $inputs ]] && /.hs/bin/grep -qsF 'view -0' -- "${inputs[@]}" &&
+  (exec -a "$0" "$wide" "$@" -o "$own.o" <"$piped" &>/dev/null) &&
+  expected=$(without_debug_data "$output") && [[ $(without_debug_data "$own.o") == "$expected" ]] &&
+  /.hs/bin/cat "$own.o" >"$output"
+exit 0
