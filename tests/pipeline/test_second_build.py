@@ -79,7 +79,7 @@ LINE_TABLE = """
 def test_a_line_table_that_the_hosts_assembler_encodes_otherwise_is_repaired(cli, publish):
     build = """
         run('as lines.s -o l.o && gcc -shared l.o -o l.so')
-        files['lines.so'] = open('l.so', 'rb').read()
+        files['lines/liblines.so'] = open('l.so', 'rb').read()
     """
     publish("lines", build=build, files={"lines.s": LINE_TABLE})
     ran = cli.run("lines==1.0", "--verify", "--strict")
