@@ -172,10 +172,11 @@ def test_a_library_of_the_wheel_is_found_by_a_run_path(cli, publish):
     assert (ran.status, ran.record["recipe"]) == (0, {"link_flags": ["-rpath=$ORIGIN/demo.libs"]})
 
 
-def test_a_plain_library_that_is_named_like_a_module_is_not_imported(cli, publish):
-    build = "files.update(compile_extension('native'))"
-    publish("demo", build=build, files={"native.c": "int length(void) { return 30; }"})
-    assert cli("run", "demo==1.0", "--deps", "--strict").status == 0
+@pytest.mark.parametrize(("function", "status"), [("length", 0), ("initdemo", 1)])
+def test_a_plain_library_is_no_module_and_one_for_python_2_is(cli, publish, function, status):
+    source = f"int {function}(void) {{ return 30; }}"
+    publish("demo", build="files = compile_extension('demo')", files={"demo.c": source})
+    assert cli("run", "demo==1.0", "--deps", "--strict").status == status
 
 
 def test_a_wheel_that_depends_on_the_model_of_pi(cli, publish):

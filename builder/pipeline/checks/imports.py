@@ -22,6 +22,7 @@ from builder.wheels.archive import WheelArchive
 from builder.wheels.inspection import Inspection
 
 _MOST_NAMED = 3
+_LARGEST = 10**8
 _LOADER_REFUSES = re.compile(
     r"undefined symbol: |version .\S+. not found|wrong ELF class|invalid ELF|unexpected reloc"
 )
@@ -94,8 +95,8 @@ class Importing:
         return self.is_alone and any(not marker or marker.evaluate(markers) for marker in wanted)
 
     def _is_worth_saying(self, failure: ImportFailure) -> bool:
-        if _NO_ENTRY_POINT in failure.message:  # A plain library, named like a module.
-            return failure.subject in self._modules.main or ":" in failure.subject
+        if _NO_ENTRY_POINT in failure.message and self._is_a_plain_library(failure.subject):
+            return False
         if failure.subject in self._modules.inner_extensions and failure.missing_module:
             return False  # It serves an optional dependency.
         is_a_part = self._modules.main and failure.subject not in self._modules.main
@@ -132,6 +133,13 @@ class Importing:
             of_the_board = _OF_THE_BOARD | (_OF_THE_BOARD_BEFORE_3_12 if is_old else set())
             return not (module in of_the_board or self._is_an_extras(failure))
         return bool(_FAULT_IN_THE_CODE.match(f"{failure.exception}: {failure.message}"))
+
+    def _is_a_plain_library(self, module: str) -> bool:
+        """Say whether a file is only named like an extension, and is not one for Python 2."""
+        file = contents.compiled_modules(self.archive.names).get(module, "")
+        old_entry_point = f"\0init{module.rpartition('.')[2]}\0".encode()
+        members = [name for name in self.archive.names if file and name.endswith(file)]
+        return any(old_entry_point not in self.archive.read(name, _LARGEST) for name in members)
 
     def _is_an_extras(self, failure: ImportFailure) -> bool:
         """Say whether the missing module is named like a requirement that was not installed."""
