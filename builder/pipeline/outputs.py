@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from itertools import filterfalse
 from pathlib import Path
 from typing import TextIO
 
@@ -14,7 +15,7 @@ from builder.events import Emit, Event
 from builder.pipeline.context import BuildContext
 from builder.piplog.writer import LogWriter
 from builder.provenance.files import remove_outdated, sign_record, signer_for
-from builder.records.folder import RECORD_SUFFIX, WheelFolder, envelope_of, log_of
+from builder.records.folder import RECORD_SUFFIX, WheelFolder, envelope_of, is_our_log, log_of
 from builder.records.model import Record
 from builder.records.storage import encode_record, read_record
 from builder.util.files import atomic_write
@@ -106,7 +107,8 @@ def put_files(files: Mapping[Path, Path], folder: WheelFolder, ours: Collection[
     """
     changed = [path for path, source in files.items() if not have_same_bytes(path, source)]
     if in_the_way := {path for path in changed if path not in ours and os.path.lexists(path)}:
-        for path in sorted(in_the_way - folder.own_files()):
+        # A log stays ours when its record has been moved away.
+        for path in sorted(filterfalse(is_our_log, in_the_way - folder.own_files())):
             raise UsageError(
                 f"{path} is in the way, and builder cannot tell that it wrote that file.",
                 hint="Move it, or name another folder with --wheel-dir.",

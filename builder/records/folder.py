@@ -34,6 +34,9 @@ DEBS_INDEXES = ("debs/Packages", "debs.wheelhouse/Packages")
 _OUR_STANZA = re.compile(r"(?s)Package: .*\nFilename: \./[^/\n]+\nSize: \d+\nSHA256: \w+\s*")
 _CREATED_BY_US = re.compile(r"""(?m)^\s*created-by\s*=\s*["']builder["']""")
 _LOG = re.compile(rb"\d{4}-\d\d-\d\dT[\d:]{8},\d{3} ")
+_OUR_LINE = re.compile(
+    _LOG.pattern + rb" *(Using (a sandbox|cached wheel) for |ERROR: \[[a-z-]+\] )"
+)
 
 
 @dataclass(frozen=True)
@@ -242,6 +245,15 @@ def _is_our_index(path: Path) -> bool:
 
 def _has(path: Path, sha256: str | None) -> bool:
     return os.path.isfile(path) and sha256_of(path) == sha256
+
+
+def is_our_log(path: Path) -> bool:
+    """Say whether a file is a build's log by itself: it has a line that pip never writes."""
+    with suppress(OSError):
+        if path.is_file() and _LOG.match(_head(path)):
+            with path.open("rb") as lines:
+                return any(map(_OUR_LINE.match, lines))
+    return False
 
 
 def _head(path: Path) -> bytes:

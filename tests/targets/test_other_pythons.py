@@ -87,9 +87,8 @@ def test_a_wheel_is_built_for_an_archive_and_verifies_from_an_export(
     assert ran.record["target"] == "bookworm-armv7l-cp311"
     assert ran.record["platform"]["python_archive"]["sha256"] == sha256_of(archive)
     assert "python3.11 -m venv" in ran.stderr
-    assert "own.tar" in [
-        each["name"] for each in json.loads(cli("sbom", ran.folder).stdout)["components"]
-    ]
+    (formula,) = json.loads(cli("sbom", ran.folder).stdout)["formulation"]
+    assert "own.tar" in [each["name"] for each in formula["components"]]
     assert cli("export", ran.record_file, "-o", "inputs.tar").status == 0
     with tarfile.open(tmp_path / "inputs.tar") as tar:
         assert f"files/{sha256_of(archive)}" in tar.getnames()
