@@ -126,6 +126,7 @@ def test_a_full_disk_in_the_import_check_is_not_remembered(cramped, disk, index,
     )
     index.add(make_wheel(tmp_path, "writer", "1.0", {"writer.py": code}))
     disk.fill(leaving=15 * 10**6)
-    assert "warning (import)" in cramped("run", "writer", "--deps").stderr
+    ran = cramped("run", "writer", "--deps")
+    assert (ran.status, "memory or disk" in ran.stderr) == (3, True)
     disk.empty()
     assert "warning" not in cramped("run", "writer", "--deps").stderr

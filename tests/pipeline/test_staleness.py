@@ -36,6 +36,8 @@ class World:
         for name in ("app", "tool"):
             index.add(self.sdist(folder / "published", name, 0))
         self.sdist(self.links, "base", 0)
+        # A shared file shows that the folder and the index hold one project.
+        shutil.copy(folder / "published/tool-1.0.tar.gz", self.links)
         self.replace_wheel(0)
 
     def sdist(self, folder, name, edition, version="1.0"):
