@@ -118,7 +118,7 @@ def _read(path: Path) -> tuple[_Scope, Recipe]:
 
 def _patch_text(path: Path) -> str:
     """Read a patch. Its CRLFs stay, for a file that has them, unless every line has one."""
-    text = read_text(path, keep_line_ends=True)
+    text = read_text(path, keep_line_ends=True).removesuffix("\n") + "\n"
     return text.replace("\r\n", "\n") if re.search(r"^@@.*\r$", text, re.MULTILINE) else text
 
 

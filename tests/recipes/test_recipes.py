@@ -136,6 +136,11 @@ def test_a_recipe_for_a_target_holds_for_its_other_pythons():
     assert settings_for("trixie-aarch64-cp314t") == {}
 
 
+def test_a_patch_that_was_pasted_without_its_last_line_end(tmp_path):
+    (tmp_path / "p").write_text(PATCH.rstrip())
+    assert recipe(tmp_path, "patches = ['p']").patches[0].text == PATCH
+
+
 def test_a_flag_may_be_repeated_and_may_name_the_origin(tmp_path):
     flags = ("-lone", "-ltwo", "-lone", "-rpath=$ORIGIN/../lib")
     assert recipe(tmp_path, f"link-flags = {list(flags)}").link_flags == flags
