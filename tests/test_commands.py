@@ -93,7 +93,7 @@ def test_bash_completes(typed, offered):
         ("run demo --engine podmn", "Did you mean podman? The choices are: bwrap, docker, none,"),
         ("run demo --accept cpuu", "--accept: 'cpuu' is not a choice.\nnext: Did you mean cpu?"),
         ("run demo --timeout 5m", "error: --timeout: Expected a number, got text."),
-        ("run demo --python 3.12 --python 3.13", "--python is given 2 times"),
+        ("shell demo --python 3.11 --python 3.13", "takes one --python"),
         ("run demo --test-command a --test-command b", "--test-command is given 2 times"),
         ("run demo -i ./private -i ./public", "--index-url is given 2 times"),
         ("shell demo --target trixie-armv7l --target trixie-aarch64", "takes one --target"),

@@ -150,11 +150,13 @@ def refuse_flags(names: Iterable[str], occasion: str) -> None:
         raise UsageError(message, hint=f"Leave {it} out.")
 
 
-def refuse_second_target(settings: Settings) -> None:
+def refuse_second_target() -> None:
     """Raise UsageError if the command line names several targets to a command that takes one."""
-    if is_given("target") and len(set(settings.target)) > 1:
-        command = click.get_current_context().command_path
-        raise UsageError(f"`{command}` takes one --target.", hint="Run it once for each.")
+    context = click.get_current_context()
+    for name in filter(is_given, ("target", "python")):
+        if len(set(context.params[name])) > 1:
+            message = f"`{context.command_path}` takes one --{name}."
+            raise UsageError(message, hint="Run it once for each.")
 
 
 def complete_target(context: click.Context, parameter: click.Parameter, typed: str) -> list[str]:

@@ -57,7 +57,7 @@ def command(
     """
     of_others = {name for each in FORMATS.values() for name in each.CHOICES}
     options.refuse_flags(of_others - FORMATS[form].CHOICES, f"with --format {form}")
-    options.refuse_second_target(settings)
+    options.refuse_second_target()
     if output.endswith(_TAR if form == "deb" else ".deb"):
         message = f"{output} is not a name for --format {form}."
         raise UsageError(message, hint="Give --format, or name another file.")

@@ -33,11 +33,11 @@ def command(pip_log: Path, as_json: bool, verbose: int, quiet: int, settings: Se
     Example:
       builder replay failed-on-the-pi.log
     """
-    options.refuse_second_target(settings)
+    options.refuse_second_target()
     log = read_log(pip_log)
     if not options.is_given("target"):
         settings = settings.replace(target=(nearest_target(log).name,))
-    wanted = settings.python if options.is_given("target") or options.is_given("python") else None
+    wanted = settings.python if options.is_given("target") or options.is_given("python") else ()
     settings = options.with_python(settings.replace(python=wanted))
     with Display(verbose=verbose, quiet=quiet) as display, display.watch(log.package) as emit:
         result = replay(log, settings, emit, choose_target=False)

@@ -34,13 +34,14 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
 
     For a SPEC, that is in its build's sandbox, with the source and build requirements in place.
     For a FOLDER of wheels, it is in a system like the board's, with those wheels installed.
+    After a failed test, it is in that test's environment.
 
     \b
     Examples:
       builder shell pillow==11.0.0 --apt libwebp-dev
       builder shell wheelhouse -- python -c 'import PIL'
     """
-    options.refuse_second_target(settings)
+    options.refuse_second_target()
     for path in settings.constraint:
         if not path.exists():
             raise UsageError(
@@ -58,10 +59,15 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
                 show_problem(f"The last build failed{where}:", failure.message, failure.lines, "")
             say(build, label="The command that failed:" if failure else "To build the wheel:")
 
+        def greet_in_folder(test: str | None) -> None:
+            display.close()
+            if test and not words:
+                say(test, label="The command that failed:")
+
         if is_wheel_folder(Path(spec), settings):
             options.refuse_flags(_FLAGS - _FOR_A_FOLDER, "on a folder of wheels, which are built")
             # What the user's file adds to builds is not on the board.
             settings = settings if options.is_given("apt") else settings.replace(apt=())
-            return open_wheelhouse_shell(Path(spec), words, settings, emit, greet)
+            return open_wheelhouse_shell(Path(spec), words, settings, emit, greet_in_folder)
         with open_context(settings) as ctx:
             return open_shell(ctx, parse_spec(spec), words, emit, greet)

@@ -1,13 +1,13 @@
 """Which Debian packages, at which versions, a wheel needs or holds a copy of."""
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from posixpath import basename
 
 import msgspec
 
-from builder.errors import BuildFailure
+from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, ignore
 from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
@@ -32,6 +32,17 @@ def needed_packages(ctx: BuildContext, names: Collection[str], known: Packages =
             listed = locks.runtime(locks.current(ignore), sorted(names))
             found = {package.name: package for package in listed} | found
     return tuple(found[name] for name in sorted({*names} & found.keys()))
+
+
+def named_packages(ctx: BuildContext, names: Sequence[str], flag: str, emit: Emit) -> Packages:
+    """Lock a board that has the packages which `flag` names. Raise UsageError if none can."""
+    try:
+        return ctx.preparer.locks.runtime(ctx.preparer.locks.current(emit), names)
+    except BuildFailure as failure:
+        if failure.cause is not Cause.MISSING_SYSTEM_PACKAGE:
+            raise
+        hint = "Check the name. For another archive than Debian's, add it to a target's file."
+        raise UsageError(f"{flag}: {failure.message}", hint=hint, lines=failure.lines) from None
 
 
 def packages_with(libraries: Opened, preparer: Preparer, emit: Emit) -> list[str]:

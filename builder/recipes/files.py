@@ -14,11 +14,12 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from builder.errors import UsageError, WarningKind
-from builder.records.recipe import Recipe
+from builder.records.recipe import PackageName, Recipe
 from builder.resolve.requirements_file import read_build_constraints
 from builder.settings import Settings, parse_moment
 from builder.sources.sdist import Sdist
 from builder.targets.definition import base_name
+from builder.util.text import words_in
 from builder.util.userfiles import Size, config_dir, convert, read_text, read_toml, shipped_dir
 
 
@@ -75,10 +76,20 @@ def recipe_from_flags(settings: Settings) -> Recipe:
         if not equals:
             raise UsageError(f"--config-settings takes KEY=VALUE, not {setting!r}.")
         values.setdefault(key, []).append(value)
-    packages = [name for names in settings.apt for name in names.replace(",", " ").split()]
+    packages = words_in(settings.apt)
     config_settings = {key: both if both[1:] else both[0] for key, both in values.items()}
     recipe = convert({"apt": packages, "config_settings": config_settings}, Recipe, "--apt")
     return recipe | Recipe(environment=settings.variables, manylinux=settings.manylinux or None)
+
+
+def debian_names(values: Sequence[str], flag: str) -> tuple[str, ...]:
+    """Return the Debian packages that a flag's values name."""
+    for name in (names := words_in(values)):
+        try:
+            msgspec.convert(name, PackageName)
+        except msgspec.ValidationError:
+            raise UsageError(f"{flag}: {name!r:.100} is not a Debian package's name.") from None
+    return tuple(dict.fromkeys(names))
 
 
 def as_toml(name: str, version: str | None, recipe: Recipe) -> str:

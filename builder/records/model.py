@@ -169,6 +169,8 @@ class TestRun(msgspec.Struct, frozen=True, kw_only=True):
     command: str
     requires: tuple[str, ...] = ()
     """As --test-requires gave them."""
+    groups: tuple[str, ...] = ()
+    """As --test-group gave them."""
     installed: tuple[str, ...] = ()
     """Each distribution that was there, as `NAME==VERSION`."""
     apt: tuple[str, ...] = ()

@@ -59,7 +59,7 @@ class Settings(
         ),
     ] = _Unnamed([DEFAULT_TARGET])
     python: Annotated[
-        str | None,
+        Strings,
         "Build for this Python.",
         About(
             Group.TARGET,
@@ -67,11 +67,10 @@ class Settings(
             "3.13",
             default="the target's own",
             everyday=True,
-            once=True,
             set_by=_PROJECT,
             names_input=True,
         ),
-    ] = None
+    ] = ()
 
     wheel_dir: Annotated[
         Path,
@@ -123,8 +122,18 @@ class Settings(
     ] = None
     test_requires: Annotated[
         Strings,
-        "Install this too, for --test-command only.",
+        "Install this too, for --test-command only, at the lock's version if it has one.",
         About(Group.WHEELHOUSE, "SPEC", "pytest", set_by=_PROJECT),
+    ] = ()
+    test_group: Annotated[
+        Strings,
+        "Install this dependency group too, for --test-command only.",
+        About(Group.WHEELHOUSE, "NAME", "tests", set_by=_PROJECT),
+    ] = ()
+    test_apt: Annotated[
+        Strings,
+        "Install this Debian package too, for --test-command only.",
+        About(Group.WHEELHOUSE, "NAME", "git", set_by=_PROJECT),
     ] = ()
     with_debs: Annotated[
         bool,

@@ -42,7 +42,7 @@ def target_of_lock(lock: Wheelhouse, settings: Settings) -> str:
         from builder.targets.pythons.choice import with_python  # Slow, and seldom needed.
 
         python = f"{archive.url}#sha256={archive.sha256}"
-        return with_python(settings.replace(target=(base,), python=python)).target[0]
+        return with_python(settings.replace(target=(base,), python=(python,))).target[0]
     raise UsageError(
         f"{lock.lock or lock.folder} is for the target {lock.target}, which is not known here.",
         hint="Name its Python with --python." if base in known else "Name its file with --target.",

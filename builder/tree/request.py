@@ -18,7 +18,7 @@ from builder.index.urls import shown
 from builder.platforms import Platform
 from builder.recipes.files import recipe_from_flags
 from builder.records.wheelhouse import Wheelhouse
-from builder.resolve.entries import Entry, Selection, located, parse_entry
+from builder.resolve.entries import Entry, Selection, parse_entry
 from builder.resolve.graph import kernels_of
 from builder.resolve.requirements_file import RequirementsFile, read_constraints, read_requirements
 from builder.resolve.resolved import Resolved
@@ -26,7 +26,9 @@ from builder.settings import Settings
 from builder.sources.fetch import looked_into
 from builder.sources.sdist import expected_identity
 from builder.targets.definition import Target, load_target
+from builder.tree.for_test import TestNeeds, read_test_needs
 from builder.tree.own_locks import read_own_locks, with_targets_of
+from builder.util.text import words_in
 
 COMMAND_LINE = "the command line"
 NOT_NAMED = "a wheel's metadata"
@@ -50,7 +52,9 @@ class Request:
     """Those that were named with -r."""
     for_other_kernels: Mapping[str, Entry] = field(default_factory=dict)
     """By project, what the files list only for a 64-bit kernel, say, under a 32-bit target."""
-    test_requires: Sequence[Entry] = ()
+    test: TestNeeds = field(default_factory=TestNeeds)
+    pinned: Sequence[Entry] = ()
+    """Locked projects that are taken only if something requires them."""
     provided: Collection[str] = ()
     """Projects that the board gets in some other way."""
     overridden: Collection[str] = ()
@@ -72,7 +76,8 @@ class Request:
 
     @property
     def locked_files(self) -> dict[str, Sequence[Link]]:
-        return {project_of(e): e.files for e in self.entries if e.files and e.is_from_an_index}
+        entries = (*self.pinned, *self.entries)
+        return {project_of(e): e.files for e in entries if e.files and e.is_from_an_index}
 
     def names(self, project: str) -> bool:
         """Tell whether the user asked for a project, and not only another project did."""
@@ -84,6 +89,23 @@ class Request:
         hashes = {project_of(entry): entry.hashes for entry in listed if entry.hashes}
         return replace(self, entries=entries, skipped=(), hashes=hashes | dict(self.hashes))
 
+    def for_test(self, held: Sequence[Entry]) -> "Request":
+        """Return the request for what the test needs, around the projects that are `held`."""
+        there = set(map(project_of, held))
+        wishes = [e for e in self.test.entries if not (e.is_locked and project_of(e) in there)]
+        pinned = [e for e in self.test.pinned if project_of(e) not in there]
+        request = self.with_entries([*pinned, *wishes])
+        # Only the sources count here, and a project may be listed twice.
+        sources = [replace(entry, is_locked=False) for entry in request.entries]
+        pins = (entry.spec for entry in pinned if isinstance(entry.spec, Requirement))
+        return replace(
+            request,
+            settings=RequirementsFile(Path(), sources).apply(self.settings, self.target.platform),
+            entries=[*wishes, *held],
+            pinned=pinned,
+            constraints=[*self.constraints, *pins],
+        )
+
     def notes(self) -> Iterator[str]:
         """Say which entries are not taken as they are written."""
         for entry in self.skipped:
@@ -92,6 +114,7 @@ class Request:
         for entry in self.entries:
             if entry.editable:
                 yield f"{label_of(entry)} is built as an ordinary wheel, not an editable one."
+        yield from self.test.notes
 
     def hashes_of(self, entry: Entry) -> tuple[str, ...]:
         if isinstance(entry.spec, Path):
@@ -146,7 +169,8 @@ def read_requests(
                 hint="Install the `apt install` line from the board's own archive.",
             )
         if targets.setdefault(target.name, (name, target))[1] != target:
-            raise UsageError(f"Two targets are named {target.name}.", hint="Rename one file.")
+            hint = "Rename one file, or give one --python of each series."
+            raise UsageError(f"Two targets are named {target.name}.", hint=hint)
     if not targets:
         raise UsageError("No target is set.", hint="Name one with --target.")
     requests = []
@@ -162,17 +186,10 @@ def read_requests(
 
 def read_files(paths: Iterable[Path], settings: Settings) -> list[RequirementsFile]:
     """Read the files named with -r, with the extras and groups that `settings` chooses."""
-    chosen = Selection.of(*(_names(each) for each in (settings.extra, settings.group)))
+    chosen = Selection.of(*(words_in(each) for each in (settings.extra, settings.group)))
     files = [read_requirements(path, chosen) for path in paths]
     _check_offered(chosen, files)
     return files
-
-
-def _test_requires(settings: Settings) -> list[Entry]:
-    if settings.test_requires and not settings.test_command:
-        raise UsageError("--test-requires needs a --test-command.")
-    with located("--test-requires"):
-        return [parse_entry(text, Path(), "--test-requires") for text in settings.test_requires]
 
 
 def _upgrades(settings: Settings) -> dict[str, Requirement]:
@@ -180,7 +197,7 @@ def _upgrades(settings: Settings) -> dict[str, Requirement]:
         raise UsageError("Only a wheelhouse has a lock to upgrade.", hint="Add --deps.")
     upgrades: dict[str, Requirement] = {}
     for text in settings.upgrade_package:
-        for part in [text] if parse_requirement(text) else _names([text]):
+        for part in [text] if parse_requirement(text) else words_in([text]):
             if not (wish := parse_requirement(part)) or wish.url or wish.extras or wish.marker:
                 message = (
                     f"--upgrade-package takes NAME or NAME==VERSION, not {shown(text)!r:.100}."
@@ -188,10 +205,6 @@ def _upgrades(settings: Settings) -> dict[str, Requirement]:
                 raise UsageError(message)
             upgrades[canonicalize_name(wish.name)] = wish
     return upgrades
-
-
-def _names(values: Iterable[str]) -> list[str]:
-    return ",".join(values).replace(",", " ").split()
 
 
 def _check_offered(chosen: Selection, files: Sequence[RequirementsFile]) -> None:
@@ -242,6 +255,7 @@ def _request(
     ]
     included = [e for file in files for e in file.constraint_entries if e.applies(platform)]
     limiting = [e for file in limits for e in (*file.requirements, *file.constraint_entries)]
+    named = [entry for entry in entries if entry.origin == COMMAND_LINE]
     request = Request(
         target=target,
         settings=settings,
@@ -252,7 +266,7 @@ def _request(
         overridden={name for file in files for name in file.overridden},
         upgrades=_upgrades(settings),
         for_other_kernels=spare,
-        test_requires=[entry for entry in _test_requires(settings) if entry.applies(platform)],
+        test=read_test_needs(named, files, settings, platform),
     )
     for entry in entries:
         is_folder = isinstance(entry.spec, Path) and entry.spec.is_dir()

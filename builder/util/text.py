@@ -1,7 +1,7 @@
 """Text as people save it, and text made safe to show."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 _ESCAPE_SEQUENCE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b]*(?:\x07|\x1b\\)|\(B)")
 _UNPRINTABLE = re.compile(
@@ -50,6 +50,11 @@ def listed(names: Sequence[str], most: int = 20) -> str:
     """Join names for a message, and count those beyond `most`."""
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return printable(", ".join(names[:most])) + more
+
+
+def words_in(values: Iterable[str]) -> list[str]:
+    """Split a repeatable flag's values, each of which may be a list with commas or spaces."""
+    return ",".join(values).replace(",", " ").split()
 
 
 def format_size(size: int) -> str:

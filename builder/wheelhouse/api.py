@@ -10,6 +10,7 @@ from builder.tree.buildable import Buildable
 from builder.tree.request import Request
 from builder.tree.schedule import Builds, Observer
 from builder.wheelhouse.folder import Destination, in_turn, no_stale_lock
+from builder.wheelhouse.last_test import forget_failed_test
 from builder.wheelhouse.reporter import Reporter
 
 
@@ -26,6 +27,12 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
         in_turn(settings.wheel_dir, observer.note, shared=only_builds),
         ctx.cache.scratch("wheelhouse") as staging,
     ):
+        forget_failed_test(settings.wheel_dir, ctx.cache)
+        if request.test.apt:  # A slip in a name should not wait for the builds.
+            from builder.pipeline.debian_packages import named_packages
+
+            with observer.watch("test") as emit:
+                named_packages(ctx, request.test.apt, "--test-apt", emit)
         destination = Destination(settings.wheel_dir, staging, ctx.cache)
         if settings.deps:
             from builder.wheelhouse.making import make_wheelhouse

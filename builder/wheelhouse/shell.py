@@ -1,14 +1,16 @@
 """A shell in the target with a wheel folder's wheels installed, as a test command finds them."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from msgspec.structs import replace
+
+from builder.cache.store import Cache
 from builder.environment.runtime import board_root, install, shell_command
 from builder.errors import UsageError
-from builder.events import Emit, Progress
+from builder.events import Emit, Noted, Progress
 from builder.pipeline.context import open_context
-from builder.pipeline.shell import Greet
 from builder.recipes.files import recipe_from_flags
 from builder.records.folder import WheelFolder
 from builder.sandbox.protocol import HOME, Mount
@@ -18,6 +20,11 @@ from builder.targets.definition import load_target
 from builder.tree.own_locks import target_of_lock
 from builder.util.files import sha256_of
 from builder.wheelhouse.imports import pinned_wheels
+from builder.wheelhouse.last_test import FailedTest, failed_test
+from builder.wheelhouse.testing import TEST_FOLDER, laid_out, with_project
+
+Greet = Callable[[str | None], None]
+"""Called last, with the test command that failed, if the shell is in its environment."""
 
 
 def is_wheel_folder(path: Path, settings: Settings) -> bool:
@@ -33,6 +40,8 @@ def open_wheelhouse_shell(
     folder: Path, command: Sequence[str], settings: Settings, emit: Emit, greet: Greet
 ) -> int:
     """Run `command`, or else a shell, and return its status."""
+    if test := _failed_test_of(folder, settings, emit):
+        return _open_test_shell(test, command, settings, emit, greet)
     house = WheelFolder(folder).read(settings.target)
     for wheel in (member.wheel for member in house.members):
         if not ((path := folder / wheel.filename).is_file() and sha256_of(path) == wheel.sha256):
@@ -46,9 +55,39 @@ def open_wheelhouse_shell(
         )
         emit(Progress("Installing the wheels in the target"))
         with install(pinned_wheels(house, ctx), root, ctx.preparer.roots, settings) as installation:
-            greet(None, None)
+            greet(None)
             shell, mounts = (
                 shell_command(command, HOME, target.name),
                 [Mount(folder.absolute(), BUILD)],
             )
             return installation.run(shell, None, mounts, network=settings.allow_network)
+
+
+def _failed_test_of(folder: Path, settings: Settings, emit: Emit) -> FailedTest | None:
+    """Return the last run's test if it failed, and its environment can be made again."""
+    with Cache(settings.cache_dir) as cache:
+        test = failed_test(folder, cache)
+        if not (test and (log := test.log_in(folder))):
+            return None
+        # With no lock, a folder may have wheels for several targets.
+        is_a_choice = settings.target_is_named and not WheelFolder(folder).lock_file
+        if is_a_choice and test.target not in map(load_target, settings.target):
+            return None
+        if not test.environment.is_in(cache):
+            emit(Noted("The failed test's files have left the cache. Run it again to get them."))
+            return None
+    emit(Noted(f"This is the failed test's environment. For the folder's own, remove {log}."))
+    return test
+
+
+def _open_test_shell(
+    test: FailedTest, command: Sequence[str], settings: Settings, emit: Emit, greet: Greet
+) -> int:
+    apt = (*test.environment.apt, *recipe_from_flags(settings).apt)
+    shell = shell_command([*map(with_project, command)], TEST_FOLDER, test.target.name)
+    with (
+        open_context(settings, test.target) as ctx,
+        laid_out(replace(test.environment, apt=apt), ctx, emit) as (installation, mounts),
+    ):
+        greet(with_project(test.command))
+        return installation.run(shell, None, mounts, network=settings.allow_network)

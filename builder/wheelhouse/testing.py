@@ -1,8 +1,8 @@
 """Runs the user's test command in the target, with the wheels installed as on a board."""
 
 from collections import deque
-from collections.abc import Collection, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,10 +10,11 @@ import msgspec
 from packaging.requirements import Requirement
 
 from builder.cache.unpack import unpack
-from builder.environment.runtime import Piped, board_root, install
+from builder.environment.runtime import Installation, Piped, board_root, install
+from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
-from builder.pipeline.context import BuildContext
+from builder.pipeline.context import BuildContext, open_context
 from builder.pipeline.outputs import Result, host_faults, put_files, writing_output
 from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_record, signer_for
@@ -32,28 +33,38 @@ from builder.targets.configure import BUILD
 from builder.tree.request import COMMAND_LINE, Request, project_of
 from builder.tree.resolve import held_wheel
 from builder.tree.schedule import Observer
-from builder.util.files import atomic_write
-from builder.util.text import listed
+from builder.util.files import atomic_copy, atomic_write, sha256_of
+from builder.util.text import listed, printable, words_in
 from builder.util.trees import make_folder
 from builder.wheelhouse.assembly import Assembly
 from builder.wheelhouse.imports import pinned_wheels
+from builder.wheelhouse.last_test import (
+    FailedTest,
+    ProjectArchive,
+    TestEnvironment,
+    remember_failed_test,
+)
 
+TEST_FOLDER = f"{BUILD}/test"
+"""Where a test starts. It is empty, so that the wheels are imported and not the source."""
 _KEPT_LINES = 200
 _PROJECT = "{project}"
+_ARCHIVE = "project.tar"
 
 
 def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> Tested:
     """Run the command, write its log, and add what was run to the record of each build."""
     settings = ctx.settings
-    command, requires = settings.test_command or "", settings.test_requires
+    command = settings.test_command or ""
     hide = hider(Recipe(), command)
     run = TestRun(
         command=hide(command),
-        requires=tuple(map(hide, requires)),
+        requires=tuple(map(hide, settings.test_requires)),
+        groups=tuple(words_in(settings.test_group)),
         status=1,
     )
     log, last = house.folder / f"test-{house.target}.log", deque[str](maxlen=_KEPT_LINES)
-    failure = None
+    environment, failure = None, None
     with observer.watch("test") as emit, ctx.cache.scratch("test") as folder:
         with (folder / "log").open("w", encoding="utf-8") as draft:
 
@@ -65,29 +76,54 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
             draft.write(f"$ {run.command}\n")
             try:
                 with host_faults():
-                    whole = _with_requirements(house, request, ctx, _Quiet(observer), folder, emit)
-                    run = msgspec.structs.replace(
-                        run,
-                        installed=tuple(f"{m.name}=={m.version}" for m in whole.members),
-                        apt=tuple(whole.apt_dependencies),
-                    )
-                    if _PROJECT in command:
-                        _copy_project(house, request, ctx, make_folder(folder / "build"), emit)
-                    status = _run(command, whole, ctx, folder, listen, emit)
+                    environment = _gather(house, request, ctx, _Quiet(observer), folder, emit)
+                    installed = tuple(f"{pin.name}=={pin.version}" for pin in environment.wheels)
+                    run = msgspec.structs.replace(run, installed=installed, apt=environment.apt)
+                    status = _run(command, environment, folder / _ARCHIVE, ctx, listen, emit)
                 run = msgspec.structs.replace(run, status=status)
                 if status:
                     message = f"`{run.command}` ended with status {status}."
-                    hint = f"To look around: builder shell {settings.wheel_dir}"
+                    hint = f"To run it again by hand: builder shell {settings.wheel_dir}"
                     failure = BuildFailure(Cause.BUILD_ERROR, message, hint=hint, lines=list(last))
             except BuildFailure as error:
                 failure = error
                 failure.lines = (*last, *error.lines)
                 listen((failure.message,))
         run = msgspec.structs.replace(run, lines=tuple(last))
+        if failure and environment:
+            failed = FailedTest(ctx.target, environment, run.command, sha256_of(folder / "log"))
+            remember_failed_test(settings.wheel_dir, failed, folder / _ARCHIVE, ctx.cache)
         with writing_output():
             put_files({log: folder / "log"}, WheelFolder(house.folder))
             _add_to_records(house, run, None if run.status else signer_for(settings))
     return Tested(run, failure, log)
+
+
+@contextmanager
+def laid_out(
+    environment: TestEnvironment, ctx: BuildContext, emit: Emit, archive: Path | None = None
+) -> Iterator[tuple[Installation, list[Mount]]]:
+    """Install a test's wheels, and make its folders. It may write there, so they are copies.
+
+    `archive` has the project, where the cache does not.
+    """
+    root = board_root(ctx.preparer, environment.apt, emit)
+    wheels = [PinnedWheel(pin, ctx.cache.path_of(pin.sha256)) for pin in environment.wheels]
+    emit(Progress("Installing the wheels in the target"))
+    with (
+        ctx.cache.scratch("test") as folder,
+        install(wheels, root, ctx.preparer.roots, ctx.settings) as installation,
+    ):
+        make_folder(folder / "build/test")
+        if project := environment.project:
+            archive = archive or ctx.cache.path_of(project.sha256)
+            unpack(archive, project.filename, folder / "build/project", ctx.settings)
+        yield installation, [Mount(folder / "build", BUILD, writable=True)]
+
+
+def with_project(text: str) -> str:
+    """Replace `{project}` with the place that it stands for."""
+    return text.replace(_PROJECT, f"{BUILD}/project")
 
 
 @dataclass(frozen=True)
@@ -106,7 +142,28 @@ class _Quiet:
         self.observer.note(text)
 
 
-def _with_requirements(
+def _gather(
+    house: Wheelhouse,
+    request: Request,
+    ctx: BuildContext,
+    observer: Observer,
+    folder: Path,
+    emit: Emit,
+) -> TestEnvironment:
+    """Get all that the test needs, by way of a temporary `folder`."""
+    own = _own_wheels(house, request, ctx, observer, folder / "wheels", emit)
+    wheels = (*pinned_wheels(house, ctx), *pinned_wheels(own, ctx))
+    has_project = _PROJECT in (ctx.settings.test_command or "")
+    return TestEnvironment(
+        wheels=tuple(wheel.pin for wheel in wheels),
+        apt=tuple(sorted({*house.apt_dependencies, *own.apt_dependencies, *request.test.apt})),
+        project=_pack_project(house, request, ctx, folder / _ARCHIVE, emit)
+        if has_project
+        else None,
+    )
+
+
+def _own_wheels(
     house: Wheelhouse,
     request: Request,
     ctx: BuildContext,
@@ -114,9 +171,9 @@ def _with_requirements(
     folder: Path,
     emit: Emit,
 ) -> Wheelhouse:
-    """Return the wheelhouse with all else that the test needs, which stays out of its folder."""
+    """Fill `folder` with the wheels that the test needs beyond those of the wheelhouse."""
     extras = {project_of(entry): entry.extras for entry in request.distinct_entries()}
-    entries = list(request.test_requires)
+    entries = []
     held: dict[Resolved, Collection[str]] = {}
     for member in house.members:
         is_whole = ctx.settings.deps or member.name in request.locked
@@ -124,38 +181,41 @@ def _with_requirements(
         wheel = held_wheel(member.name, member.version, member.wheel.filename, cached)
         held[wheel] = () if is_whole else extras.get(member.name, ())
         entries.append(Entry(Requirement(member.name), "the wheelhouse", is_locked=is_whole))
-    settings = ctx.settings.replace(
-        wheel_dir=folder / "wheels",
+    request = request.for_test(entries)
+    settings = request.settings.replace(
+        wheel_dir=folder,
         log=None,
         config_settings=(),
         no_binary=(),
         **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict", "verify"), False),
     )
-    assembly = Assembly(replace(ctx, settings=settings), observer, emit)
-    assembly.gather_around(replace(request.with_entries(entries), settings=settings), held)
+    # A context of its own, since the test's packages may have indexes of their own.
+    with open_context(settings, ctx.target, cancel=ctx.cancel, shared=ctx.shared) as own:
+        assembly = Assembly(own, observer, emit)
+        assembly.gather_around(replace(request, settings=settings), held)
     for record in assembly.house.failures:
         if record.failure:
             raise record.failure.passed_on(f"The test needs {record.package}.")
-    return replace(house, members=[*house.members, *assembly.house.members])
+    return assembly.house
 
 
-def _copy_project(
-    house: Wheelhouse, request: Request, ctx: BuildContext, build: Path, emit: Emit
-) -> None:
-    """Lay out what `{project}` stands for. The test may write there, so it is a copy."""
+def _pack_project(
+    house: Wheelhouse, request: Request, ctx: BuildContext, archive: Path, emit: Emit
+) -> ProjectArchive:
+    """Write what `{project}` stands for to `archive`."""
     settings, project = ctx.settings, _project_folder(request.entries, request.files)
     if not (project or request.files) and len(request.entries) == 1:
         name = project_of(request.entries[0])
         records = [m.record for m in house.members if m.name == name or not settings.deps]
         source = records[0].source if records and records[0] else None
-        if source and (archive := ctx.cache.file(source.sha256)):
-            unpack(archive, source.filename, build / "project", settings)
-            return
-    archive, project = build.with_name("project.tar"), (project or Path()).resolve()
+        if source and (sdist := ctx.cache.file(source.sha256)):
+            atomic_copy(sdist, archive)
+            return ProjectArchive(source.filename, source.sha256)
+    project = (project or Path()).resolve()
     packed = pack_any(project, archive, settings)
     if packed.secrets:
         emit(Noted(f"Left out of the test, as secrets that git ignores: {listed(packed.secrets)}."))
-    unpack(archive, project.name, build / "project", settings)
+    return ProjectArchive(printable(project.name), sha256_of(archive))
 
 
 def _project_folder(entries: Sequence[Entry], files: Sequence[Path]) -> Path | None:
@@ -167,17 +227,18 @@ def _project_folder(entries: Sequence[Entry], files: Sequence[Path]) -> Path | N
 
 
 def _run(
-    command: str, whole: Wheelhouse, ctx: BuildContext, folder: Path, listen: OnOutput, emit: Emit
+    command: str,
+    environment: TestEnvironment,
+    archive: Path,
+    ctx: BuildContext,
+    listen: OnOutput,
+    emit: Emit,
 ) -> int:
-    root = board_root(ctx.preparer, whole.apt_dependencies, emit)
-    # An empty folder, so that the installed wheels are imported and not the source.
-    make_folder(folder / "build/test")
-    shell = Command(["sh", "-c", command.replace(_PROJECT, f"{BUILD}/project")], f"{BUILD}/test")
+    shell = Command(["sh", "-c", with_project(command)], TEST_FOLDER)
     piped = Piped(listen, limits_for(ctx.settings, subject="The test"), ctx.cancel)
-    emit(Progress("Installing the wheels in the target"))
-    with install(pinned_wheels(whole, ctx), root, ctx.preparer.roots, ctx.settings) as installation:
+    with laid_out(environment, ctx, emit, archive) as (installation, mounts):
         emit(Progress("Running the test command"))
-        return installation.run(shell, piped, [Mount(folder / "build", BUILD, writable=True)])
+        return installation.run(shell, piped, mounts)
 
 
 def _add_to_records(house: Wheelhouse, run: TestRun, signer: Signer | None) -> None:

@@ -123,6 +123,11 @@ def test_a_version_picks_the_suite_that_has_it(flags, target):
     assert with_python(Settings(**flags)).target == (target,)
 
 
+def test_each_python_gets_a_target_once():
+    chosen = with_python(Settings(python=("3.13", "3.11", "3.11.2")))
+    assert (chosen.target, chosen.python) == (("trixie-armv7l", "bookworm-armv7l"), ())
+
+
 def test_another_version_comes_from_the_mirror(root, tmp_path):
     settings = Settings(cache_dir=tmp_path / "cache", python="3.14t")
     settings = settings.replace(python_mirror=(tmp_path / "mirror").as_uri())

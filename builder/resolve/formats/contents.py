@@ -19,6 +19,7 @@ class FileContents:
     build_constraints: list[Entry] = field(default_factory=list)
     choose: Callable[[Platform], list[Entry]] | None = None
     """Gives the entries in place of `requirements`, where it takes a target to tell them."""
+    is_lock: bool = False
     offered: Selection = field(default_factory=Selection)
     overridden: frozenset[str] = frozenset()
     """Projects for which the file overrides or excludes what others require, by normalised name."""

@@ -113,6 +113,7 @@ def read_poetry_lock(path: Path, data: Mapping[str, Any], selection: Selection) 
     return FileContents(
         path,
         choose=choose,
+        is_lock=True,
         offered=offered | project.offered if project else offered,
         requires_python=python_ranges(lock.metadata.python_versions, path),
     )

@@ -46,6 +46,7 @@ def read_pylock(path: Path, data: Mapping[str, Any], selection: Selection) -> Fi
     return FileContents(
         path,
         entries,
+        is_lock=True,
         offered=Selection.of(lock.extras or (), [*(lock.dependency_groups or ()), *defaults]),
         requires_python=[lock.requires_python] if lock.requires_python else [],
         environments=list(lock.environments or ()),

@@ -127,6 +127,7 @@ def read_uv_lock(path: Path, data: Mapping[str, Any], selection: Selection) -> F
     return FileContents(
         path,
         choose=graph.entries,
+        is_lock=True,
         offered=graph.offered(),
         overridden=graph.overridden,
         build_constraints=[_constraint(each, path) for each in lock.manifest.build_constraints],

@@ -3,6 +3,7 @@
 import json
 import re
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -32,16 +33,27 @@ _OLDEST = Version("3.9")
 
 
 def with_python(settings: Settings) -> Settings:
-    """Return settings whose targets have the Python that `settings.python` asks for."""
-    wanted, names = settings.python, settings.target
-    if not wanted:
+    """Return settings with a target for each pair of a named target and a `settings.python`."""
+    if not settings.python:
         return settings
-    if not settings.target_is_named:
-        machine = load_target(names[0]).platform.machine
-        fitting = (t for t in all_targets() if t.platform.machine == machine and _has(t, wanted))
-        names = (next((target.name for target in fitting), names[0]),)
-    chosen = (n if _has(load_target(n), wanted) else _derive(n, wanted, settings) for n in names)
-    return settings.replace(target=tuple(chosen), python=None)
+    # Programs that call builder may give one as a string.
+    pythons = [settings.python] if isinstance(settings.python, str) else settings.python
+    if settings.target_is_named:
+        pairs = list(product(settings.target, pythons))
+    else:
+        pairs = [(_likeliest(wanted, settings.target[0]), wanted) for wanted in pythons]
+    chosen = (
+        name if _has(load_target(name), wanted) else _derive(name, wanted, settings)
+        for name, wanted in dict.fromkeys(pairs)
+    )
+    return settings.replace(target=tuple(dict.fromkeys(chosen)), python=())
+
+
+def _likeliest(wanted: str, default: str) -> str:
+    """Name a target for the default one's machine that has this Python, or else the default."""
+    machine = load_target(default).platform.machine
+    fitting = (t for t in all_targets() if t.platform.machine == machine and _has(t, wanted))
+    return next((target.name for target in fitting), default)
 
 
 def _has(target: Target, wanted: str) -> bool:
