@@ -1,5 +1,5 @@
 # builder for the machine that the engine runs on, such as the Linux VM of macOS or Windows.
-# docs/sandbox.md has the commands, and says what the image needs from the engine.
+# docs/hosts.md has the commands, and says what the image needs from the engine.
 ARG BASE=docker.io/library/debian:trixie-slim
 FROM ${BASE}
 
@@ -17,7 +17,7 @@ RUN python3 -m venv /opt/builder \
     && /opt/builder/bin/pip install --no-cache-dir "/usr/src/builder${EXTRAS}" \
     && install -d -m 1777 /work /var/cache/builder
 
-ENV BUILDER_CACHE_DIR=/var/cache/builder
+ENV BUILDER_CACHE_DIR=/var/cache/builder PATH=/opt/builder/bin:$PATH
 WORKDIR /work
 ENTRYPOINT ["/opt/builder/bin/builder"]
 CMD ["--help"]

@@ -4,8 +4,7 @@
     python -m scripts.board_trial trixie-armv7l 'venv/bin/python -c "import yaml"' pyyaml
 
 It makes the wheelhouse with --with-debs. With no network, it then pastes the printed commands into
-one copy of the system, builds the manual's Dockerfile on another, and runs CHECK in both.
-It needs root, mmdebstrap and buildah. Under QEMU it takes many minutes.
+that system, and runs CHECK there. It needs root and mmdebstrap. It takes many minutes.
 """
 
 import re
@@ -19,7 +18,6 @@ from builder.sandbox.emulation import emulator_for
 from builder.targets.definition import load_target
 from scripts.namespaces import run_with_all_ids
 
-MANUAL = Path(__file__).parents[1] / "docs/wheelhouse.md"
 TRIAL = """
 cd {folder}
 mmdebstrap --quiet --mode=unshare --skip=check/qemu --variant=apt \
@@ -29,14 +27,6 @@ unshare --net --mount sh -ec '
   mount --rbind /dev board/dev
   yes | env -i PATH=/usr/sbin:/usr/bin chroot board bash -exc "$0"' {pasted}
 echo "The printed commands work."
-
-buildah="buildah --root $PWD/images --runroot $PWD/run --storage-driver vfs"
-base=$($buildah from --arch {machine} scratch)
-$buildah add --quiet $base base.tar / && $buildah commit --quiet $base localhost/base
-unshare --net $buildah bud --isolation chroot --arch {machine} \
-  --build-arg BASE=localhost/base -t app .
-$buildah run --isolation chroot $($buildah from --pull-never app) sh -exc {check}
-echo "The image works, and has no compiler."
 """
 
 
@@ -47,15 +37,11 @@ def main(name, check, *arguments):
         run = [sys.executable, "-m", "builder", "run", "--deps", "--with-debs", "--target", name]
         said = subprocess.check_output([*run, "-w", f"{folder}/wheelhouse", *arguments], text=True)
         commands = re.findall(r"^on the board: (.*)", said.replace(f"{folder}/", ""), re.MULTILINE)
-        dockerfile = re.search(r"(?s)```dockerfile\n(.*?)```", MANUAL.read_text())[1]
-        Path(folder, "Dockerfile").write_text(dockerfile)
         script = TRIAL.format(
             folder=shlex.quote(folder),
             architecture=target.platform.architecture,
-            machine="arm" if target.platform.architecture == "armhf" else "arm64",
             suite=target.sources[0].suite,
             pasted=shlex.quote("\n".join(['sudo() { "$@"; }', *commands, check])),
-            check=shlex.quote(f'test -z "$(command -v cc)"; cd /; {check}'),
         )
         return run_with_all_ids(["sh", "-ec", script], emulator_for(target.platform))
 

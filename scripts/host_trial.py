@@ -81,7 +81,7 @@ def run_case(case, command, folder):
         return 1
     variables = [f"{k}={v}" for k, v in os.environ.items() if k.startswith("BUILDER_")]
     if case == "image":
-        manual = (PROJECT / "docs/sandbox.md").read_text()
+        manual = (PROJECT / "docs/hosts.md").read_text()
         script = IMAGE.format(
             flags=re.search(r"podman run --rm (.*?) \\", manual)[1],
             variables=shlex.join(f"--env={each}" for each in variables),

@@ -1,7 +1,7 @@
-"""Build and run the manual's three images with the `docker` commands that it prints, and time them.
+"""Build and run the manual's two images with the `docker` commands that it prints, and time them.
 
-    python -m scripts.image_trial                 # all three
-    python -m scripts.image_trial builder app     # those of these names
+    python -m scripts.image_trial            # both
+    python -m scripts.image_trial builder    # the one of this name
 
 No image is pulled: each `docker build` gets one more argument, a BASE that mmdebstrap has made,
 with this machine's certificate authorities and BUILDER_* variables. It needs root, mmdebstrap and
@@ -28,28 +28,19 @@ from builder.util.trees import put_file
 
 PROJECT = Path(__file__).parents[1]
 VOLUME = "builder-cache"
-APPLICATION = ("pyyaml==6.0.2", "markupsafe==3.0.2")
-APPLICATION_CHECK = (
-    "docker run --rm --platform linux/arm/v7 --network none app "
-    """sh -ec '! command -v cc; python -c "import yaml._yaml, markupsafe._speedups"'"""
-)
 
 
 @dataclass(frozen=True)
 class Image:
     name: str
-    page: str
     suite: str
     architecture: str | None = None
     platform: str | None = None
-    with_authorities: bool = True
 
 
 IMAGES = (
-    Image("builder", "docs/sandbox.md", "trixie"),
-    Image("builder-armv7l", "docs/sandbox.md", "bookworm", "armhf", "linux/arm/v7"),
-    # Like Debian's slim images, this base has no OpenSSL that could be newer than the wheelhouse's.
-    Image("app", "docs/wheelhouse.md", "bookworm", "armhf", "linux/arm/v7", with_authorities=False),
+    Image("builder", "trixie"),
+    Image("builder-armv7l", "bookworm", "armhf", "linux/arm/v7"),
 )
 
 
@@ -61,7 +52,7 @@ def main(names):
 
 
 def try_image(image, folder, removals):
-    manual = (PROJECT / image.page).read_text()
+    manual = (PROJECT / "docs/hosts.md").read_text()
     commands = printed_commands(manual, image.name)
     base = f"localhost/builder-trial-base:{image.name}"
     claim("image", image.name, removals)
@@ -69,11 +60,7 @@ def try_image(image, folder, removals):
         claim("volume", VOLUME, removals)
     if not exists("image", base):
         import_base(image, base)
-    if image.name == "app":
-        make_application(manual, folder)
-        commands.append(APPLICATION_CHECK)
-    else:
-        subprocess.run(["git", "clone", "--quiet", PROJECT, folder], check=True)
+    subprocess.run(["git", "clone", "--quiet", PROJECT, folder], check=True)
     for command in commands:
         start = time.monotonic()
         with_base = command.replace("docker build", f"docker build --build-arg BASE={base}")
@@ -104,8 +91,7 @@ def claim(kind, name, removals):
 
 
 def import_base(image, name):
-    make = ["mmdebstrap", "--quiet", "--variant=apt"]
-    make += ["--include=ca-certificates"] if image.with_authorities else []
+    make = ["mmdebstrap", "--quiet", "--variant=apt", "--include=ca-certificates"]
     make += [f"--arch={image.architecture}", "--skip=check/qemu"] if image.architecture else []
     make += [
         '--essential-hook=mkdir -p "$1/usr/local/share"',
@@ -133,12 +119,6 @@ def load_image(files, platform, name):
             for member, value in (("config.json", config), ("manifest.json", manifest)):
                 archive.add(put_file(Path(folder), member, json.dumps(value)), member)
         subprocess.run(["docker", "load", "--input", whole], stdout=sys.stderr, check=True)
-
-
-def make_application(manual, folder):
-    run = [sys.executable, "-m", "builder", "run", *APPLICATION, "--deps", "--with-debs"]
-    subprocess.run([*run, "-w", folder / "wheelhouse"], stdout=sys.stderr, check=True)
-    (folder / "Dockerfile").write_text(re.search(r"(?s)```dockerfile\n(.*?)```", manual)[1])
 
 
 if __name__ == "__main__":

@@ -13,11 +13,11 @@ START = "<!-- scripts/settings_page.py writes what follows. -->\n"
 
 _GUIDES = {
     Group.TARGET: "[Targets](targets.md)",
-    Group.WHEELHOUSE: "[Wheelhouses](wheelhouse.md) and [Projects](projects.md)",
+    Group.WHEELHOUSE: "[Wheelhouses](wheelhouse.md) and [Test it](testing.md)",
     Group.FILES: "[Indexes](indexes.md)",
-    Group.BUILD: "[Mending a build](failures.md)",
-    Group.PROOF: "[Records](records.md)",
-    Group.SANDBOX: "[The sandbox](sandbox.md)",
+    Group.BUILD: "[Mend a build](failures.md)",
+    Group.PROOF: "[Prove where a wheel came from](proof.md)",
+    Group.SANDBOX: "[Hosts and engines](hosts.md)",
     Group.NETWORK: "[Indexes](indexes.md)",
 }
 

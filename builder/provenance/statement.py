@@ -1,4 +1,4 @@
-"""In-toto statements with SLSA provenance. `docs/records.md` describes the build types."""
+"""In-toto statements with SLSA provenance. `docs/formats.md` describes the build types."""
 
 from collections.abc import Iterator, Mapping
 from datetime import datetime
