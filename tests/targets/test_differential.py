@@ -66,6 +66,8 @@ def test_only_compared_arguments_run_at_host_speed(ways, command, emulated):
         r"printf 'char *s = \"caf\351\";' >x.c; gcc -finput-charset=ISO-8859-1 -c x.c",
         "sh indirect.sh; gcc -c a.c main.c; LD_RUN_PATH=lib gcc a.o main.o -Llib -louter",
         "gcc -c c.S",
+        "echo '.long 0x80000000 / -1; .warning' >x.s; as x.s && as -o y.o - <x.s && cat x.s | as",
+        "echo '.long 1; .warning' >x.s; as x.s && cat x.s | as -o y.o x.s -",
         "g++ -E b.cc",
         "echo '__asm__(\".data; .long -1>>1; .text\");' >>one.c; gcc -O2 -g -pipe -c one.c a.c",
         "echo '#include <limits.h>' >x.h; gcc x.h; gcc -include x.h -c one.c && rm *.gch",
