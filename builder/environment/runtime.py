@@ -14,7 +14,7 @@ from builder.sandbox.protocol import Command, Limits, Mount, OnOutput, SandboxSp
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.terminal import attach
 from builder.settings import Settings
-from builder.targets.configure import VENV
+from builder.targets.configure import HOST_TOOLS, VENV
 from builder.targets.debian.apt import ESSENTIAL
 from builder.targets.prepared import Preparer
 from builder.targets.roots import Root, Roots
@@ -49,6 +49,10 @@ class Installation:
     ) -> int:
         """Run a command in a sandbox of its own, on the user's terminal unless it is `piped`."""
         engine, root = self.roots.engine, self.root
+        # The agent only starts the command, so it need not wait for QEMU.
+        agent = root.host_python if piped else None
+        if agent and root.tools:
+            mounts = [*mounts, Mount(root.tools, HOST_TOOLS)]
         with self.roots.cache.scratch("guest") as folder:
             spec = guest_view(
                 root.path,
@@ -61,7 +65,8 @@ class Installation:
             with as_on_a_board(spec) as spec:
                 if not piped:
                     return run_on_terminal(self.roots, spec, command)
-                with open_sandbox(engine, spec, piped.limits, cancel=piped.cancel) as sandbox:
+                limits, cancel = piped.limits, piped.cancel
+                with open_sandbox(engine, spec, limits, cancel=cancel, python=agent) as sandbox:
                     return sandbox.run(command, piped.on_output)
 
 

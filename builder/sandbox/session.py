@@ -40,17 +40,19 @@ def open_sandbox(
     *,
     cancel: threading.Event | None = None,
     cores: int | None = None,
+    python: str | None = None,
 ) -> Iterator[Sandbox]:
     """Start a sandbox, without waiting for it.
 
     Any thread can end the running command by setting `cancel`. `cores` bounds the cores that it
     may use, which is how ninja is kept from starting more compilers than there is memory for.
+    `python` runs the agent in place of the target's own.
     """
     marker = f"\x01{os.urandom(12).hex()}:"
     spec = replace(spec, most_processes=limits.processes + _PROCESS_HEADROOM)
     variables = sorted({*spec.environment, *qemu_environment(spec.platform)})
     argv = [
-        f"{spec.platform.python_prefix}/bin/python{spec.platform.python_build}",
+        python or f"{spec.platform.python_prefix}/bin/python{spec.platform.python_build}",
         "-ISB",
         f"{GUEST_CODE}/agent.py",
         *(marker, str(cores or 0), str(spec.most_processes), *variables),

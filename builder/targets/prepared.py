@@ -130,9 +130,14 @@ class Preparer:
         """Return a root with only Python and `packages`, as a board might be."""
         if not self.engine.isolated:
             return own_root(self._target.platform)
-        lock = self.locks.current(emit)
-        tools = self._tools(lock, (), emit)
-        return self._root(self.locks.runtime(lock, packages), tools, emit, plain=True)
+        tools = self._tools(self.locks.current(emit), (), emit)
+        return self._root(self.runtime_lock(packages, emit), tools, emit, plain=True)
+
+    def runtime_lock(self, packages: Sequence[str], emit: Emit = ignore) -> Packages:
+        """Return the lock of `runtime_root`, which needs no engine and no root."""
+        if self._settings.engine == "none":
+            return ()
+        return self.locks.runtime(self.locks.current(emit), packages)
 
     def contents(self, emit: Emit = ignore) -> Contents:
         """Open the index that says which Debian package has a file."""

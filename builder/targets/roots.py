@@ -48,6 +48,12 @@ class Root:
     def python(self) -> Interpreter:
         return Interpreter.of(self.platform)
 
+    @property
+    def host_python(self) -> str | None:
+        """The same Python for the host, as a guest that has the tools names it."""
+        program = among_tools(self.python.path)
+        return f"{HOST_TOOLS}/{program}" if self.tools and (self.tools / program).exists() else None
+
     def program(self, name: str) -> str:
         """Return the file that `/usr/bin/NAME` leads to, as a guest names it."""
         return f"/{resolve_inside(self.path, f'/usr/bin/{name}').relative_to(self.path)}"
@@ -171,11 +177,11 @@ class Roots:
     ) -> None:
         """Compile the modules below `source` into the same places below `output`."""
         # Bytecode is the same on every machine, so the same Python for the host can make it.
-        program = among_tools(root.python.path)
-        is_on_the_host = root.tools and (root.tools / program).exists()
-        python = f"{HOST_TOOLS}/{program}" if is_on_the_host else root.python.path
+        python = root.host_python or root.python.path
         script = [f"{GUEST_CODE}/bytecode.py", VENDOR, installed_at, BUILD]
         with self.view(root, output, [Mount(source, VENDOR)]) as spec:
+            # The host's standard library has no bytecode, and the root's is the same code.
+            spec = replace(spec, environment={**spec.environment, "PYTHONPATH": root.python.stdlib})
             check_tool(self.engine, spec, [python, "-S", *script], limits or self._limits)
 
     def _index_libraries(self, root: Root) -> None:

@@ -17,6 +17,10 @@ _PYTHON_FILE = re.compile(rf"{_IN_SITE_PACKAGES}((?:\w+/)*?\w+)(?:/__init__)?\.p
 _COMPILED_FILE = re.compile(
     rf"{_IN_SITE_PACKAGES}(?P<file>(?P<path>(?:\w+/)*\w+)(?P<abi>\.abi3t?|\.cpython-[\w-]+)?\.so)"
 )
+_TOP_LEVEL = re.compile(rf"{_IN_SITE_PACKAGES}([^/.-]*)")
+_READ_AT_START = re.compile(
+    rf"{_IN_SITE_PACKAGES}([^/]*\.(pth|start)$|(site|user)customize\b)|[^/]+\.data/data/(lib|pyvenv)"
+)
 _NOT_THE_PACKAGES_OWN = re.compile(r"(^|/)(tests?|testing|examples?|docs?|_?vendor(ed)?|extern)/")
 _NOT_THE_LIBRARY = re.compile(
     r"(^|\.)(tests?|testing|conftest|__main__)(\.|$)|^(docs?|examples?|benchmarks?|setup)(\.|$)"
@@ -52,6 +56,17 @@ def compiled_modules(names: Iterable[str]) -> dict[str, str]:
         for match in filter(None, map(_COMPILED_FILE.fullmatch, names))
         if match["abi"] or not basename(match["path"]).startswith("lib")
     }
+
+
+def top_level_name(path: str) -> str:
+    """Return `demo` for a member such as `demo/x.py`, `demo.libs/x.so` or `Demo-1.dist-info/X`."""
+    match = _TOP_LEVEL.match(path)
+    return match[1].lower() if match else ""
+
+
+def runs_at_start(names: Iterable[str]) -> bool:
+    """Say whether a wheel has a file that Python reads as it starts."""
+    return any(map(_READ_AT_START.match, names))
 
 
 def importable(project: str, names: Collection[str]) -> Importable:

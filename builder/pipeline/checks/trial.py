@@ -7,10 +7,13 @@ import threading
 from collections import deque
 from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
 
 import msgspec
 
-from builder.cache.store import digest
+from builder.cache.store import Cache, digest
 from builder.environment.runtime import Installation, Piped, install
 from builder.environment.venv import PYTHON, PinnedWheel
 from builder.errors import BuildFailure, Cause
@@ -19,17 +22,20 @@ from builder.pipeline.context import BuildContext
 from builder.pipeline.debian_packages import packages_with
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command
 from builder.sandbox.watch import limits_for
+from builder.settings import Settings
+from builder.targets.debian.locks import Packages
 from builder.util.memory import MEMORY_PER_JOB, machine_memory
 from builder.version import __version__
 from builder.wheels import contents
 from builder.wheels.archive import open_wheel
 from builder.wheels.opened import Opened
 
-_FORMAT = 3
+_FORMAT = 4
 _SECONDS = 300
 _MOST_ROUNDS = 8
 _MOST_LINES = 5000
 _WATCH_THE_LOADER = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": "/tmp/.loader"}
+_FORK_ENDED = re.compile(r"ended\t(\d{1,9})", re.ASCII)
 _SCARCITY = re.compile(
     "|".join(["MemoryError", *map(os.strerror, (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM))])
 )
@@ -62,6 +68,72 @@ class Trial(msgspec.Struct, frozen=True, kw_only=True):
     loaded: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
     """The Debian packages that were added because it looked for their libraries."""
+    used: tuple[str, ...] = ()
+    """The top-level names in site-packages that it read from. `*` stands for any."""
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether it ran to its end with no failure."""
+        return bool(self.used) and not (self.failures or self.unloadable)
+
+
+@dataclass(frozen=True)
+class _Distribution:
+    """What to import of a wheel, and what other imports can see of it."""
+
+    sha256: str
+    subjects: tuple[str, ...]
+    """As the guest's `imports.py` takes them."""
+    top_level: frozenset[str]
+    runs_at_start: bool
+
+    @classmethod
+    def of(cls, wheel: PinnedWheel, settings: Settings, *, with_commands: bool) -> Self:
+        with open_wheel(wheel.wheel, wheel.pin.filename, settings) as archive:
+            modules = contents.importable(archive.name, archive.names)
+            files = contents.compiled_modules(archive.names)
+            commands = contents.commands(archive) if with_commands else []
+        names = [*modules.outermost, *commands, *modules.inner_extensions]
+        subjects = (f"{name}={files[name]}" if name in files else name for name in names)
+        return cls(
+            wheel.pin.sha256,
+            tuple(subjects) if modules.outermost else (),
+            frozenset(map(contents.top_level_name, archive.names)),
+            contents.runs_at_start(archive.names),
+        )
+
+
+@dataclass(frozen=True)
+class _CleanImports:
+    """Keeps each clean import for as long as the wheels that it read from stay the same."""
+
+    cache: Cache
+    circumstances: str
+    installed: Sequence[_Distribution]
+
+    def load(self, distribution: _Distribution) -> Trial | None:
+        known = self.cache.load("imports", self._key(distribution), tuple[Trial, list[str]])
+        return known[0] if known and known[1] == self._wheels_in(known[0]) else None
+
+    def save(self, distribution: _Distribution, trial: Trial) -> None:
+        if trial.is_clean:
+            self.cache.save("imports", self._key(distribution), (trial, self._wheels_in(trial)))
+
+    @cached_property
+    def _names(self) -> str:
+        """A digest of the top-level names, since an import may look for one and do without it."""
+        return digest(sorted({name for each in self.installed for name in each.top_level}))
+
+    def _key(self, distribution: _Distribution) -> str:
+        return digest(self.circumstances, self._names, distribution.sha256, distribution.subjects)
+
+    def _wheels_in(self, trial: Trial) -> list[str]:
+        used = set(map(contents.top_level_name, trial.used))
+        return [
+            each.sha256
+            for each in self.installed
+            if each.runs_at_start or "*" in used or used & each.top_level
+        ]
 
 
 def try_imports(
@@ -78,22 +150,28 @@ def try_imports(
     """
     preparer, pins = ctx.preparer, [(each.pin.filename, each.pin.sha256) for each in wheels]
     present = {*packages}
-    root = preparer.runtime_root(sorted(present), emit)
-    circumstances = ctx.target, root.lock, limits_for(ctx.settings), ctx.settings.engine
-    key = digest(_FORMAT, __version__, circumstances, pins, sorted(commands_of))
-    if (
-        root.lock
-        and not ctx.settings.rebuild
-        and (known := ctx.cache.load("imports", key, list[Trial]))
-    ):
+    lock = preparer.runtime_lock(sorted(present), emit)
+    key = digest(_circumstances(ctx, lock), pins, sorted(commands_of))
+    if _may_reuse(ctx, lock) and (known := ctx.cache.load("imports", key, list[Trial])):
         return known
+    installed = [
+        _Distribution.of(each, ctx.settings, with_commands=each.pin.name in commands_of)
+        for each in wheels
+    ]
     trials, pending = [Trial()] * len(wheels), list(range(len(wheels)))
     for _ in range(_MOST_ROUNDS):
-        emit(Progress("Installing the wheels in the target"))
-        with install(wheels, root, preparer.roots, ctx.settings) as installation:
-            tried = _import_each(ctx, installation, [wheels[i] for i in pending], commands_of, emit)
+        root = preparer.runtime_root(sorted(present), emit)
+        kept = _CleanImports(ctx.cache, _circumstances(ctx, root.lock), installed)
+        may_reuse = _may_reuse(ctx, root.lock)
+        tried = {at: trial for at in pending if may_reuse and (trial := kept.load(installed[at]))}
+        if untried := [at for at in pending if at not in tried]:
+            emit(Progress("Installing the wheels in the target"))
+            with install(wheels, root, preparer.roots, ctx.settings) as installation:
+                fresh = _import_each(ctx, installation, [installed[at] for at in untried], emit)
+            for at, trial in zip(untried, fresh, strict=True):
+                kept.save(installed[at], tried.setdefault(at, trial))
         wanted = {each.name for each in root.lock}
-        for at, trial in zip(pending, tried, strict=True):
+        for at, trial in tried.items():
             missed = Opened.named_by(trial.sought if root.lock else ()).without(trial.loaded)
             added = [name for name in packages_with(missed, preparer, emit) if name not in wanted]
             trials[at] = msgspec.structs.replace(trial, packages=(*trials[at].packages, *added))
@@ -101,59 +179,87 @@ def try_imports(
             break
         present |= new
         pending = [at for at in pending if trials[at].failures or new & {*trials[at].packages}]
-        root = preparer.runtime_root(sorted(present), emit)
     if not any(trial.timed_out for trial in trials):
         ctx.cache.save("imports", key, trials)
     return trials
 
 
+def _circumstances(ctx: BuildContext, lock: Packages) -> str:
+    """Return a digest of all that an import depends on, but for the wheels."""
+    settings = ctx.settings
+    return digest(_FORMAT, __version__, ctx.target, lock, limits_for(settings), settings.engine)
+
+
+def _may_reuse(ctx: BuildContext, lock: Packages) -> bool:
+    """A root with no lock is this machine's own system, which may have changed."""
+    return bool(lock) and not ctx.settings.rebuild
+
+
 def _import_each(
     ctx: BuildContext,
     installation: Installation,
-    wheels: Sequence[PinnedWheel],
-    commands_of: Collection[str],
+    distributions: Sequence[_Distribution],
     emit: Emit,
 ) -> list[Trial]:
-    """Give each wheel a sandbox of its own, so that its crash or hang is no other's."""
+    """Import each distribution in a process of its own.
+
+    Starting Python under QEMU takes longer than most imports, so those are forks of one. Any that
+    is not clean there gets a sandbox of its own, so that its failure or hang is no other's.
+    """
     limits = limits_for(ctx.settings, seconds=_SECONDS, subject="It")
+    memory = ctx.settings.memory or MEMORY_PER_JOB
+    jobs = max(1, min(ctx.settings.job_count, machine_memory() // memory))
+    trials = {number: Trial() for number, each in enumerate(distributions) if not each.subjects}
+    shared = [number for number in range(len(distributions)) if number not in trials]
+    step = f"Importing {len(distributions)} distribution{'s' * (len(distributions) > 1)}"
     stop = threading.Event()
 
-    def import_one(wheel: PinnedWheel) -> Trial:
-        with open_wheel(wheel.wheel, wheel.pin.filename, ctx.settings) as archive:
-            modules = contents.importable(archive.name, archive.names)
-            files = contents.compiled_modules(archive.names)
-            commands = contents.commands(archive) if wheel.pin.name in commands_of else []
-        names = [*modules.outermost, *commands, *modules.inner_extensions]
-        if stop.is_set() or not modules.outermost:
-            return Trial()
-        argv = [f"{name}={files[name]}" if name in files else name for name in names]
-        command = Command([PYTHON, f"{GUEST_CODE}/imports.py", *argv], HOME, _WATCH_THE_LOADER)
-        output = deque[str](maxlen=_MOST_LINES)
-        ending: int | BuildFailure
+    def run(some: Sequence[_Distribution], piped: Piped) -> int | BuildFailure:
+        subjects = [word for each in some for word in ("--", *each.subjects)][1:]
+        argv = [PYTHON, f"{GUEST_CODE}/imports.py", str(jobs), *subjects]
         try:
-            cancel = stop if wheels[1:] else ctx.cancel or stop
-            ending = installation.run(command, Piped(output.extend, limits, cancel))
+            return installation.run(Command(argv, HOME, _WATCH_THE_LOADER), piped)
         except BuildFailure as failure:
-            ending = failure
-        return _read(output, names[0], ending)
+            return failure
 
-    trials: list[Trial] = []
-    workers = min(
-        ctx.settings.job_count, machine_memory() // (ctx.settings.memory or MEMORY_PER_JOB)
-    )
-    with ThreadPoolExecutor(max(1, workers)) as pool:
+    def import_alone(number: int) -> Trial:
+        if stop.is_set():
+            return Trial()
+        own, output = distributions[number], deque[str](maxlen=_MOST_LINES)
+        cancel = stop if left[1:] else ctx.cancel or stop
+        ending = run([own], Piped(output.extend, limits, cancel))
+        return _read(output, own.subjects[0].partition("=")[0], ending)
+
+    def take(number: int, trial: Trial) -> None:
+        trials[number] = trial
+        emit(Progress(step, len(trials), len(distributions)))
+
+    def take_if_clean(lines: Iterable[str]) -> None:
+        for line in lines:
+            of_a_fork.append(line)
+            if ended := _FORK_ENDED.fullmatch(line):
+                place, trial = int(ended[1]), _read(of_a_fork, "", 0)
+                of_a_fork.clear()
+                if trial.is_clean and place < len(shared):
+                    take(shared[place], trial)
+
+    emit(Progress(step, 0, len(distributions)))
+    of_a_fork = deque[str](maxlen=_MOST_LINES)
+    if shared[1:]:
+        run([distributions[number] for number in shared], Piped(take_if_clean, limits, ctx.cancel))
+    left = [number for number in shared if number not in trials]
+    with ThreadPoolExecutor(jobs) as pool:
         try:
-            for trial in pool.map(import_one, wheels):
-                trials.append(trial)
-                emit(Progress("Importing each distribution", len(trials), len(wheels)))
+            for number, trial in zip(left, pool.map(import_alone, left), strict=True):
+                take(number, trial)
         finally:
             stop.set()
-    return trials
+    return [trials[number] for number in range(len(distributions))]
 
 
 def _read(output: Iterable[str], current: str, ending: int | BuildFailure) -> Trial:
     """Read what the guest's `imports.py` wrote. `current` is the first thing that it imports."""
-    said: dict[str, list[str]] = {"importing": [], "sought": [], "opened": [], "loaded": []}
+    said = {word: list[str]() for word in ("importing", "sought", "opened", "loaded", "used")}
     failures, unloadable, probed, blames_numpy = {}, {}, False, False
     for line in output:
         blames_numpy |= bool(_OTHER_NUMPY.search(line))
@@ -188,4 +294,5 @@ def _read(output: Iterable[str], current: str, ending: int | BuildFailure) -> Tr
         timed_out=isinstance(ending, BuildFailure),
         sought=(*said["sought"], *(name for name in said["opened"] if ".so" in name)),
         loaded=tuple(said["loaded"]),
+        used=tuple(" ".join(said["used"]).split()),
     )

@@ -1,6 +1,7 @@
 """Imports the named modules, and says which fail and which libraries they look for in vain.
 
-An argument is a module, `MODULE:FUNCTION` for a command, or `MODULE=FILE` for an extension.
+The first argument is how many distributions to import at once. Each other is a module,
+`MODULE:FUNCTION` for a command, `MODULE=FILE` for an extension, or `--` between two distributions.
 """
 
 from __future__ import annotations
@@ -12,20 +13,41 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal
     from types import FrameType
+    from typing import NoReturn
 else:
     import _signal as signal  # The other imports enum, which is slow under QEMU.
 
 _HARDWARE = ("/dev/", "/sys/", "/proc/cpuinfo", "/proc/device-tree")
 _PATIENCE = 60
+_LONGEST_FIELD = 1000
+_READING = ("open", "os.listdir", "os.scandir")
+_STARTING = ("os.exec", "os.fork", "os.posix_spawn", "os.system", "subprocess.Popen")
+_WARM_UP = ("dataclasses", "pathlib", "typing")
+_ANY_FILE = "*"
+
+used = {name.partition(".")[0] for name in sys.modules}
+"""What has been read in site-packages, by its first name there. A .pth file may have imported."""
 
 
 def tell(*fields: str) -> None:
     # Past sys.stdout, which a module may have replaced, and on a line of its own.
-    line = "\t".join(" ".join(field.split())[:1000] for field in fields)
+    line = "\t".join(" ".join(field.split())[:_LONGEST_FIELD] for field in fields)
     os.write(1, f"\n{line}\n".encode(errors="replace"))
 
 
+def note_use(path: str) -> None:
+    if path.startswith(f"{SITE_PACKAGES}/"):
+        inside = path[len(SITE_PACKAGES) + 1 :].removeprefix("__pycache__/")
+        used.add(_ANY_FILE if "/../" in path else inside.partition("/")[0].partition("-")[0])
+    elif path.startswith(f"{sys.prefix}/") and path != SITE_PACKAGES:
+        used.add(_ANY_FILE)
+
+
 def audit(event: str, arguments: tuple[object, ...]) -> None:
+    if event in _READING and isinstance(path := arguments[0], (str, bytes, os.PathLike)):
+        note_use(os.fsdecode(path))
+    elif event in _STARTING:
+        used.add(_ANY_FILE)
     if event == "open" and str(arguments[0]).startswith(_HARDWARE):
         if arguments[0] not in (os.devnull, "/dev/urandom"):
             tell("probed")
@@ -96,10 +118,15 @@ def tell_of_libraries(loader_log: str) -> None:
                 tell("opened", name)
 
 
-def main(arguments: list[str]) -> None:
-    del sys.argv[1:], sys.path[0]  # A distribution may have modules named like ours.
-    del os.environ["LD_DEBUG"]
-    loader_log = f"{os.environ.pop('LD_DEBUG_OUTPUT')}.{os.getpid()}"
+def tell_of_uses() -> None:
+    with open("/proc/self/maps", errors="replace") as mappings:
+        for line in mappings:
+            note_use(line[line.find("/") :].rstrip())
+    names = " ".join(list(used))
+    tell("used", names if len(names) < _LONGEST_FIELD else _ANY_FILE)
+
+
+def import_distribution(arguments: list[str], loader_log: str) -> NoReturn:
     sys.addaudithook(audit)
     failed: tuple[str, ...] = ()
     unloaded = []
@@ -114,9 +141,77 @@ def main(arguments: list[str]) -> None:
         tell_of_libraries(loader_log)
     for path in unloaded:
         try_load(path)
+    tell_of_uses()
     os._exit(0)  # A thread that a module started would otherwise keep us waiting.
+
+
+def warm_up() -> None:
+    """Have QEMU translate the interpreter's usual code once for all forks, and keep no module."""
+    before = set(sys.modules)
+    for name in _WARM_UP:
+        __import__(name)
+    for name in set(sys.modules) - before:
+        parent, _, child = name.rpartition(".")
+        if parent in before:
+            vars(sys.modules[parent]).pop(child, None)
+        del sys.modules[name]
+
+
+def move_into(folder: str, loader_log: str) -> None:
+    """Give this fork its own session, home, temporary files, output and loader's log."""
+    os.setsid()
+    for name in ("HOME", "TMPDIR"):
+        os.environ[name] = f"{folder}/{name.lower()}"
+        os.makedirs(os.environ[name])
+    os.chdir(os.environ["HOME"])
+    with open(f"{folder}/output", "ab") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(1, 2)
+    loaders = next(
+        int(number)
+        for number in os.listdir("/proc/self/fd")
+        if os.path.realpath(f"/proc/self/fd/{number}") == loader_log
+    )
+    with open(loader_log, "rb") as so_far, open(f"{folder}/loader", "ab") as own:
+        own.write(so_far.read())
+        os.dup2(own.fileno(), loaders)
+
+
+def import_in_forks(distributions: list[list[str]], jobs: int, loader_log: str) -> None:
+    """Import each in a fork of its own, and pass on the output of those that end well."""
+    warm_up()
+    waiting, running = list(enumerate(distributions)), {}
+    while waiting or running:
+        if waiting and len(running) < jobs:
+            number, arguments = waiting.pop(0)
+            if (child := os.fork()) == 0:
+                try:
+                    move_into(f"/tmp/{number}", loader_log)
+                    import_distribution(arguments, f"/tmp/{number}/loader")
+                finally:
+                    os._exit(1)
+            running[child] = number
+            continue
+        child, status = os.wait()
+        number = running.pop(child)
+        if status == 0:
+            with open(f"/tmp/{number}/output", "rb") as output:
+                sys.stdout.buffer.write(output.read())
+            sys.stdout.flush()
+        tell("ended", str(number))
+
+
+def main(jobs: str, *arguments: str) -> None:
+    del sys.argv[1:], sys.path[0]  # A distribution may have modules named like ours.
+    del os.environ["LD_DEBUG"]
+    loader_log = f"{os.environ.pop('LD_DEBUG_OUTPUT')}.{os.getpid()}"
+    distributions = [each.split() for each in " ".join(arguments).split(" -- ")]
+    if len(distributions) == 1:
+        import_distribution(distributions[0], loader_log)
+    import_in_forks(distributions, int(jobs), loader_log)
+    os._exit(0)
 
 
 if __name__ == "__main__":
     SITE_PACKAGES = next(each for each in sys.path if each.endswith("site-packages"))
-    main(sys.argv[1:])
+    main(*sys.argv[1:])

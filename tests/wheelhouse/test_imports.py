@@ -1,0 +1,52 @@
+"""A tree is imported in forks of one Python, and a clean import is not made twice."""
+
+import re
+
+import pytest
+
+
+def test_no_import_sees_another_or_falls_with_it(cli, shelf):
+    shelf.wheel("a_leaves", "1", "import os, importlib.util; os.mkdir(os.path.expanduser('~/a'))")
+    shelf.wheel("b_needs", "1", "import os; os.listdir(os.path.expanduser('~/a'))")
+    shelf.wheel("c_forgets", "1", "import importlib; importlib.machinery")
+    shelf.wheel("d_opens", "1", "import ctypes; getattr(ctypes, 'CDLL')('libsodium' + '.so.23')")
+    shelf.wheel("e_kills", "1", "import os; os.kill(os.getppid(), 15); os.kill(os.getpid(), 11)")
+    shelf.wheel("f_sound", "1")
+    names = ["a_leaves", "b_needs", "c_forgets", "d_opens", "e_kills", "f_sound"]
+
+    ran = cli("run", "--deps", "-j", 1, *names)
+
+    assert {name for name in names if f"import {name} fails" in ran.stderr} == {
+        *("b_needs", "c_forgets", "e_kills")
+    }
+    assert ran.status == 1
+
+
+@pytest.mark.parametrize(
+    "reads",
+    [
+        "__import__('lib').version",
+        "__import__('importlib.metadata').metadata.version('lib')",
+        "__import__('os').popen('python -c \"import lib; print(end=lib.version)\"').read()",
+    ],
+    ids=["module", "metadata", "process"],
+)
+def test_an_import_is_made_again_if_what_it_read_has_changed(cli, shelf, tmp_path, reads):
+    shelf.wheel("app", "1", f"if {reads} == '2': raise RuntimeError('saw 2')  # {tmp_path}")
+    for version in "12":
+        shelf.wheel("lib", version, f"version = '{version}'")
+    assert "saw 2" not in cli("run", "--deps", "app", "lib==1").stderr
+    assert "saw 2" in cli("run", "--deps", "app", "lib==2").stderr
+
+
+def test_an_import_is_not_made_again_for_a_wheel_that_it_did_not_read(cli, shelf, tmp_path):
+    shelf.wheel("app", "1", f"# {tmp_path}")
+    shelf.wheel("lib", "1")
+    shelf.wheel("lib", "2", "# newer")
+    shelf.wheel("lib", "3", files={"lib.py": "", "lib.pth": ""})
+
+    def imports(version):
+        ran = cli("run", "--deps", "app", f"lib=={version}")
+        return re.search(r"importing (\d+) distribution", ran.stderr)[1]
+
+    assert [imports(version) for version in "123"] == ["2", "1", "2"]
