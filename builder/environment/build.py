@@ -35,7 +35,7 @@ from builder.records.model import Crate, Stage
 from builder.records.recipe import Recipe
 from builder.records.secrets import hider
 from builder.sandbox.guest_view import guest_view
-from builder.sandbox.protocol import Command, Limits, Mount, Sandbox, SandboxSpec
+from builder.sandbox.protocol import GUEST_CODE, Command, Limits, Mount, Sandbox, SandboxSpec
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
@@ -51,6 +51,8 @@ JOB_VARIABLES = (
     *("CARGO_BUILD_JOBS", "CMAKE_BUILD_PARALLEL_LEVEL"),
     *("MAX_CONCURRENCY", "MAX_JOBS", "NPY_NUM_BUILD_JOBS"),
 )
+# ninja reads none of those, and Meson runs the ninja that this names.
+_BOUNDED_NINJA = {"NINJA": f"{GUEST_CODE}/ninja.sh"}
 _PROBE_LOG = "/dev/shm/.pkg-config.log"
 _LARGEST_SOURCE = 10**8
 _PHASES = {"build": Phase.BUILD_DEPENDENCIES, "backend": Phase.BACKEND_DEPENDENCIES}
@@ -228,6 +230,7 @@ class BuildEnvironment:
             mounts=mounts,
             environment={
                 **dict.fromkeys((*JOB_VARIABLES, *recipe.job_variables), str(self.jobs)),
+                **(_BOUNDED_NINJA if (root.path / "usr/bin/ninja").exists() else {}),
                 "PKG_CONFIG_LOG": _PROBE_LOG,
                 **self.variables,
             },

@@ -59,3 +59,10 @@ def test_what_is_compiled_side_by_side(cli, publish, mirror, extensions, before,
 
     assert ran.wheel and "load" not in ran.warnings
     assert ("  side by side" in ran.log) == is_safe
+
+
+def test_mesons_ninja_keeps_to_the_jobs(cli, publish):
+    # The second of two commands that ran at once would find the folder there.
+    rules = "rule r\n command = mkdir busy && sleep 0.3 && rmdir busy\nbuild a: r\nbuild b: r\n"
+    publish("demo", build="run('$NINJA')", files={"build.ninja": rules})
+    assert cli.run("demo==1.0", "--jobs", "1").status == 0
