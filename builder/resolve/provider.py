@@ -7,6 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -31,6 +32,7 @@ Key = tuple[str, tuple[str, ...]]
 """A project and some extras. With extras it is a node of its own, tied to the plain one."""
 
 _SEARCHES_AT_ONCE = 16
+_ANYTHING = 0b1111
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,11 +46,16 @@ class Need:
     exactly: Candidate | None = None
 
     @cached_property
-    def looseness(self) -> tuple[bool, bool, bool, bool]:
-        """Whether it lacks a URL, an exact version, an upper bound, and any bound."""
+    def looseness(self) -> int:
+        """From the highest bit: whether it lacks a URL, an exact version, a cap, and any bound."""
         specifier = self.requirement.specifier
         is_capped = any(clause.operator in ("<", "<=", "~=", "==") for clause in specifier)
-        return not self.requirement.url, not is_exact(specifier), not is_capped, not specifier
+        lacks = not specifier, not is_capped, not is_exact(specifier), not self.requirement.url
+        return sum(each << bit for bit, each in enumerate(lacks))
+
+    @cached_property
+    def text(self) -> str:
+        return str(self.requirement)
 
     def __str__(self) -> str:
         requirement = self.requirement
@@ -107,28 +114,38 @@ class Provider(AbstractProvider[Need, Choice, Key]):
     def identify(self, requirement_or_candidate: Need | Choice) -> Key:
         return requirement_or_candidate.key
 
-    def get_preference(
+    def narrow_requirement_selection(
         self,
-        identifier: Key,
+        identifiers: Iterable[Key],
         resolutions: Mapping[Key, Choice],
         candidates: Mapping[Key, Iterator[Choice]],
         information: Mapping[Key, Iterator[Information]],
         backtrack_causes: Sequence[Information],
-    ) -> Any:
-        """pip's order, but for builds: they wait until the wheels have had their say."""
-        looseness = {each.requirement.looseness for each in information[identifier]}
-        *no_limit, no_bound = map(all, zip(*looseness, (True,) * 4, strict=True))
-        best = next(candidates[identifier], None)
+    ) -> list[Key]:
+        """Choose in pip's order, but for builds: they wait until the wheels have had their say.
+
+        `get_preference` is asked about each waiting project in each round, which is far slower.
+        """
         blamed = {cause.requirement.key for cause in backtrack_causes}
         blamed |= {cause.parent.key for cause in backtrack_causes if cause.parent}
-        return (
-            bool(best and self._distributions.needs_build(best.candidate)),
-            identifier not in blamed,
-            no_limit,
-            self._asked.get(identifier[0], math.inf),
-            no_bound,
-            identifier,
-        )
+
+        def urgency(key: Key) -> tuple[object, ...]:
+            looseness = _ANYTHING
+            for each in information[key]:
+                looseness &= each.requirement.looseness
+            asked = self._asked.get(key[0], math.inf)
+            return key not in blamed, looseness >> 1, asked, looseness, key
+
+        def needs_build(key: Key) -> bool:
+            best = next(candidates[key], None)
+            return bool(best and self._distributions.needs_build(best.candidate))
+
+        in_order = sorted(identifiers, key=urgency)
+        return [next(filterfalse(needs_build, in_order), in_order[0])]
+
+    def get_preference(self, identifier: Key, *arguments: Any, **keywords: Any) -> Key:
+        """Not asked, since the selection is narrowed to one."""
+        return identifier
 
     def find_matches(
         self,
@@ -248,7 +265,8 @@ class Provider(AbstractProvider[Need, Choice, Key]):
 
     def _candidates(self, project: str, needs: Sequence[Need]) -> Iterator[Candidate]:
         constraints = self._policy.constraints.get(project, ())
-        wanted = [*(need.requirement for need in needs), *constraints]
+        # Without repeats: a whole tree may ask the same of one project.
+        wanted = [*{need.text: need.requirement for need in needs}.values(), *constraints]
         exact = {need.exactly for need in needs if need.exactly}
 
         def fits(candidate: Candidate) -> bool:
