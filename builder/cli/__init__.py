@@ -65,8 +65,10 @@ def cli() -> None:
 
 def main() -> None:
     # Searching imported modules for cycles, as they load and at exit, is 5% of a small build.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     atexit.register(gc.freeze)
+    # httpx does without its own command, whose rich and Pygments take as long to import as it does.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     # As for Ctrl-C: unwind, so that sandboxes end and temporary files go.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     prepare_streams()

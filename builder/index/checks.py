@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterable
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
@@ -49,7 +49,7 @@ class LinkChecker:
         self._ranks = platform.tag_ranks()
         self._wheels = wheels
         self._sdists = sdists
-        self._tag_verdicts: dict[str, int | str] = {}
+        self._tag_verdict = cache(self._judge_tags)
 
     def check(self, link: Link) -> File:
         """Raises Skip. Checks that need the whole release, or a date, are the search's."""
@@ -60,6 +60,12 @@ class LinkChecker:
             raise Skip("invalid filename")
         _check_scheme(link)
         return file
+
+    def is_for_another_platform(self, link: Link) -> bool:
+        """Tell a wheel that `check` would skip for its tags. Most of a long page is such wheels."""
+        _, *tags = link.filename.rsplit("-", 3)
+        is_wheel = len(tags) == 3 and link.is_wheel
+        return is_wheel and isinstance(self._tag_verdict("-".join(tags).removesuffix(WHEEL)), str)
 
     def _check_format(self, extension: str) -> None:
         if not extension:
@@ -94,9 +100,7 @@ class LinkChecker:
         return File(link, _check_version(text), len(self._ranks) + SDIST_FORMATS.index(extension))
 
     def _check_tags(self, text: str) -> int:
-        if text not in self._tag_verdicts:
-            self._tag_verdicts[text] = self._judge_tags(text)
-        verdict = self._tag_verdicts[text]
+        verdict = self._tag_verdict(text)
         if isinstance(verdict, str):
             raise Skip(verdict)
         return verdict

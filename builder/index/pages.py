@@ -136,8 +136,11 @@ def _urls(listed: object) -> frozenset[str]:
 def _known_hashes(hashes: bool | dict[str, str | None] | None) -> dict[str, str]:
     if not isinstance(hashes, dict):
         return {}
-    pairs = ((name.lower(), value.lower()) for name, value in hashes.items() if value)
-    return {name: value for name, value in pairs if name in HASH_NAMES}
+    return {
+        algorithm: value.lower()
+        for name, value in hashes.items()
+        if value and (algorithm := name.lower()) in HASH_NAMES
+    }
 
 
 class _Anchors(HTMLParser):

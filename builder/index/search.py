@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from datetime import datetime
 from functools import cached_property
+from itertools import filterfalse
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -58,7 +59,7 @@ class Search:
 
     def _usable(self, links: Iterable[Link]) -> list[File]:
         files = []
-        for link in links:
+        for link in filterfalse(self._checker.is_for_another_platform, links):
             try:
                 files.append(self.check(link))
             except Skip:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from datetime import date
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -58,14 +58,21 @@ def accepted_kinds(
 def _matching(
     settings: Settings, name: str, version: Version | str | None, target: str
 ) -> Iterator[tuple[_Scope, Recipe]]:
-    for scope, recipe in map(_read, _recipe_files(settings)):
+    for path in _recipe_files(settings):
+        scope = _scope_of(path, read_text(path))
         versions = SpecifierSet(scope.versions)
         if (
             canonicalize_name(scope.package) == name
             and (versions.contains(version, prereleases=True) if version else not versions)
             and {target, base_name(target)} & {*(scope.targets or [target])}
         ):
-            yield scope, recipe
+            yield _read(path)
+
+
+@lru_cache(maxsize=4096)
+def _scope_of(path: Path, text: str) -> _Scope:
+    """Check a file once for each `text` that it has, since a tree asks for each of its projects."""
+    return _read(path)[0]
 
 
 def recipe_from_flags(settings: Settings) -> Recipe:

@@ -1,5 +1,7 @@
 """Published wheels, held to the checks that ours get."""
 
+from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -39,9 +41,8 @@ class PublishedWheelCheck:
         return self.report(candidate, wheel).unfit
 
     def report(self, candidate: Candidate, wheel: Path) -> Report:
-        ctx, created = self._ctx, self._ctx.preparer.locks.current(self._emit).created
-        subject = wheel.name, candidate.filename, self._may_import
-        key = digest(_FORMAT, __version__, subject, ctx.target, created)
+        ctx, subject = self._ctx, (wheel.name, candidate.filename, self._may_import)
+        key = digest(_FORMAT, __version__, subject, ctx.target, self._lock_date)
         report = ctx.cache.load("published-wheels", key, Report)
         if report is None:
             report = self._examine(candidate, wheel)
@@ -56,6 +57,10 @@ class PublishedWheelCheck:
         if broken := [each.message.rstrip(".") for each in left if each.is_fatal]:
             return Report(unfit=broken[0][0].lower() + broken[0][1:])
         return Report(unfit=f"it has a warning, and --strict is on: {left[0].message}")
+
+    @cached_property
+    def _lock_date(self) -> datetime:
+        return self._ctx.preparer.locks.current(self._emit).created
 
     def _examine(self, candidate: Candidate, path: Path) -> Report:
         wheel = PinnedWheel.of(candidate.name, candidate.version, candidate.filename, path)

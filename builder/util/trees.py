@@ -60,15 +60,18 @@ def put_file(root: Path, path: str, content: str | bytes, mode: int = 0o644) -> 
 def link_tree(source: Path, root: Path, below: str = "") -> list[str]:
     """Add what `source` holds to `root`, by hard links. Later files win. Lists the files."""
     start = len(os.fspath(source))
-    folders = {"": make_folder(resolve_inside(root, below))}
+    folders = {"": os.fspath(make_folder(resolve_inside(root, below)))}
     files = []
     for entry in walk(source):
         relative = entry.path[start:]
-        if entry.is_dir(follow_symlinks=False):
-            folders[relative] = make_folder(resolve_inside(root, below + relative))
-            continue
-        files.append(below + relative)
-        _link(entry, f"{folders[relative.rpartition('/')[0]]}/{entry.name}")
+        place = f"{folders[relative.rpartition('/')[0]]}/{entry.name}"
+        if not entry.is_dir(follow_symlinks=False):
+            files.append(below + relative)
+            _link(entry, place)
+        elif os.path.islink(place):
+            folders[relative] = os.fspath(make_folder(resolve_inside(root, below + relative)))
+        else:
+            folders[relative] = os.fspath(make_folder(Path(place)))
     return files
 
 

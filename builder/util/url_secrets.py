@@ -45,7 +45,9 @@ def is_whole(url: str) -> bool:
 
 def _hide(url: re.Match[str]) -> str:
     origin, path, query = url.groups("")
-    *folders, last = path.split("/")
-    parts = [*(HIDDEN if _RANDOM.fullmatch(part) else part for part in folders), last]
-    path = "/".join(HIDDEN if unquote(part) in _secret_parts else part for part in parts)
+    # Most paths can hide nothing, and the log of a search has thousands.
+    if _secret_parts or not path.rpartition("/")[0].islower():
+        *folders, last = path.split("/")
+        parts = [*(HIDDEN if _RANDOM.fullmatch(part) else part for part in folders), last]
+        path = "/".join(HIDDEN if unquote(part) in _secret_parts else part for part in parts)
     return origin + path + (query if not query or _PLAIN_QUERY.fullmatch(query) else f"?{HIDDEN}")
