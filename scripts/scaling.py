@@ -107,7 +107,8 @@ def make_tree(folder, count):
         needs = {*range(3 * n + 1, min(3 * n + 4, count)), count - 1} - {n}
         name = f"p{n}-1-py3-none-any.whl"
         write_page(folder, f"p{n}", [name])
-        write_wheel(folder / f"p{n}" / name, requires=[f"p{each}>=1" for each in sorted(needs)])
+        requires = [f"p{each}>=1" for each in sorted(needs)]
+        write_wheel(folder / f"p{n}" / name, [(f"p{n}.py", "")], requires)
 
 
 def make_log(folder, count):

@@ -3,7 +3,7 @@
     .venv/bin/python -m scripts.benchmark [--only PART,...] [--chart FILE] [SPEC...]
 
 Each figure is saved in --results as it comes, and a second run adds only what is missing.
-The part `first` needs root and mmdebstrap.
+The part `dpkg` needs root and mmdebstrap.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from builder.cache.store import Cache
 from builder.pipeline.context import open_context
 from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
-from scripts.benchmark import first_wheel, memory, report
+from scripts.benchmark import application, first_wheel, memory, report
 from scripts.benchmark.ours import Ours
 from scripts.benchmark.peers import Peer, host_target
 from scripts.benchmark.results import Results
@@ -28,7 +28,10 @@ WORK = [
     *("psutil==6.1.1", "cffi==1.17.1", "msgpack==1.1.0", "pynvtx==0.3.2", "frozenlist==1.5.0"),
     *("llama-cpp-python==0.1.57", "pillow==11.0.0"),
 ]
-PARTS = ("small", "builder", "pip", "uv", "native", "empty", "first", "memory", "emulated")
+PARTS = (
+    *("small", "builder", "pip", "uv", "native", "empty", *application.PARTS),
+    *("first", "dpkg", "memory", "emulated"),
+)
 SMALLEST = "MarkupSafe==3.0.2"
 
 
@@ -85,8 +88,14 @@ def measure(arguments, results):
         for rounds in range(1, arguments.repeat + 1):
             for spec in arguments.specs:
                 race(spec, ours, peers, results, parts, rounds, arguments.once_over)
-        if "first" in parts and not results.runs("first", "pip"):
-            first_wheel.measure(SMALLEST, ours, ctx, results)
+            for name in (name for name in application.PARTS if name in parts):
+                if len(results.runs("rounds", name)) < rounds:
+                    application.PARTS[name](ours, results)
+                    results.add("rounds", name, rounds)
+        if "first" in parts and not results.runs("first", "builder"):
+            first_wheel.measure(SMALLEST, ours, results)
+        if "dpkg" in parts and not results.runs("first", "pip"):
+            first_wheel.measure_with_dpkg(SMALLEST, ours, ctx, results)
         if "memory" in parts and not results.runs("memory", "sdist"):
             memory.measure(SMALLEST, ours, results)
         for spec in arguments.specs if "emulated" in parts else ():

@@ -3,6 +3,7 @@
 import sys
 from dataclasses import replace
 from functools import partial
+from itertools import pairwise
 from unittest.mock import patch
 
 from packaging.requirements import Requirement
@@ -27,9 +28,14 @@ from scripts.namespaces import run_with_all_ids
 _IN_BOTH_ROOTS = ("MarkupSafe==3.0.2", "psutil==6.1.1", "llama-cpp-python==0.1.57")
 
 
-def measure(spec, ours, ctx, results):
+def measure(spec, ours, results):
     with ours.with_empty_cache() as newcomer, results.timing("first", "builder"):
-        record = newcomer.build(spec)
+        moments = newcomer.moments_of_output("run", "-w", ours.folder / "wheels", spec)
+    results.add("first", "silence", round(max(b - a for a, b in pairwise(moments)), 1))
+
+
+def measure_with_dpkg(spec, ours, ctx, results):
+    record = ours.build(spec)
     root, output = ours.folder / "dpkg-root", make_folder(ours.folder / "dpkg-build")
     with results.timing("first", "mmdebstrap"):
         _mmdebstrap(ctx.target, root)

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,15 +23,29 @@ class Ours:
     folder: Path
 
     def command(self, *arguments, program=("-m", "builder")):
-        ran = subprocess.run(
-            [sys.executable, *program, *map(str, arguments)],
+        with self._start(*program, *arguments, stderr=subprocess.PIPE) as process:
+            output, errors = process.communicate()
+        if process.returncode:
+            sys.exit(errors)
+        return output
+
+    def moments_of_output(self, *arguments):
+        """Run a command, and return the times of its start and of each line that it printed."""
+        start = time.monotonic()
+        with self._start("-m", "builder", *arguments, stderr=subprocess.STDOUT) as process:
+            lines = [(time.monotonic(), line) for line in process.stdout]
+        if process.returncode:
+            sys.exit("".join(line for _, line in lines))
+        return [start, *(moment for moment, _ in lines)]
+
+    def _start(self, *arguments, stderr):
+        return subprocess.Popen(
+            [sys.executable, *map(str, arguments)],
             env=os.environ | {"BUILDER_CACHE_DIR": str(self.cache)},
-            capture_output=True,
+            stdout=subprocess.PIPE,
+            stderr=stderr,
             text=True,
         )
-        if ran.returncode:
-            sys.exit(ran.stderr)
-        return ran.stdout
 
     def build(self, spec, *flags):
         return json.loads(self.command("run", "--json", "-w", self.folder / "wheels", spec, *flags))

@@ -18,12 +18,22 @@ _PHASES = {
     "build": ("build",),
     "checks": ("finish",),
 }
+_APPLICATIONS = {
+    "eight libraries: a first run": ("application", "first"),
+    "eight libraries: one version changed": ("application", "changed"),
+    "eight libraries: nothing changed": ("application", "unchanged"),
+    "JupyterLab's lock: a first run": ("lock", "first"),
+    "JupyterLab's lock: nothing changed": ("lock", "unchanged"),
+    "a dry run of 100 packages, CPU": ("100 packages", "builder"),
+    "a dry run of 1,000 packages, CPU": ("1000 packages", "builder"),
+    "a dry run of PySide6-Essentials, CPU": ("libraries", "builder"),
+}
 _COLOURS = {"uv": "#9aa5b1", "builder": "#c51a4a", "native": "#3e4c59"}
 
 
 def tables(results, specs):
     parts = [_times(results, specs), _ratios(results, specs), _phases(results, specs)]
-    return "\n\n".join([*parts, _others(results, specs)])
+    return "\n\n".join([*parts, _applications(results), _others(results, specs)])
 
 
 def _table(header, rows):
@@ -76,11 +86,21 @@ def _phases(results, specs):
     return _table(["seconds", *_PHASES, "the rest"], rows)
 
 
+def _applications(results):
+    rows = []
+    for title, (subject, name) in _APPLICATIONS.items():
+        if ours := results.median(subject, name):
+            uv = results.median(subject, "uv")
+            rows.append([title, f"{ours:.1f}", f"{uv:.2f}", f"{ours / uv:.1f}"])
+    return _table(["seconds", "builder", "uv, for the host", "times as long"], rows)
+
+
 def _others(results, specs):
     figures = {
         "a repeated request, s": results.median("small", "repeat"),
         "--help, s": results.median("small", "help"),
         "first wheel, s": results.median("first", "builder"),
+        "its longest silence, s": results.median("first", "silence"),
         "mmdebstrap, s": results.median("first", "mmdebstrap"),
         "pip in that root, s": results.median("first", "pip"),
         "same bytes in that root": results.runs("first", "same"),

@@ -1,6 +1,7 @@
 """What has been measured so far, kept in a file: the whole benchmark takes hours."""
 
 import json
+import os
 import statistics
 import sys
 import time
@@ -25,7 +26,11 @@ class Results:
         print(subject, name, value, file=sys.stderr)
 
     @contextmanager
-    def timing(self, subject, name):
-        start = time.monotonic()
+    def timing(self, subject, name, clock=time.monotonic):
+        start = clock()
         yield
-        self.add(subject, name, round(time.monotonic() - start, 3))
+        self.add(subject, name, round(clock() - start, 3))
+
+    def cpu_timing(self, subject, name):
+        """Time the CPU, user and system, that the programs which we start use."""
+        return self.timing(subject, name, lambda: sum(os.times()[2:4]))
