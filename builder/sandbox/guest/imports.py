@@ -180,7 +180,8 @@ def move_into(folder: str, loader_log: str) -> None:
 def import_in_forks(distributions: list[list[str]], jobs: int, loader_log: str) -> None:
     """Import each in a fork of its own, and pass on the output of those that end well."""
     warm_up()
-    waiting, running = list(enumerate(distributions)), {}
+    waiting = list(enumerate(distributions))
+    running: dict[int, int] = {}
     while waiting or running:
         if waiting and len(running) < jobs:
             number, arguments = waiting.pop(0)
