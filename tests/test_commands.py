@@ -7,6 +7,7 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from queue import SimpleQueue
 
 import click
 import pytest
@@ -153,12 +154,15 @@ def test_a_misspelt_variable_gets_one_warning(cli):
         (("arm-linux-gnueabihf-g++ -O2 -c a.cc -o a.o", "cc -g -c b.c", "cc -shared"), "[file 2]"),
     ],
 )
-def test_a_long_build_says_how_far_it_is(capsys, monkeypatch, lines, shown):
-    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_COUNTS", -1)
+def test_a_long_build_says_how_far_it_is(monkeypatch, lines, shown):
+    monkeypatch.setattr(progress, "_SHORT_PAUSE", 0.01)
+    said = SimpleQueue()
+    monkeypatch.setattr(progress, "say", said.put)
     with progress.Display() as display, display.watch("demo") as emit:
         emit(events.PhaseStarted(events.Phase.BUILD, "demo"))
         emit(events.Output(lines))
-    assert capsys.readouterr().err.splitlines()[-1] == f"demo: building the wheel {shown}"
+        texts = (said.get(timeout=60) for _ in range(1000))
+        assert any(text.startswith(f"demo: building the wheel {shown} (") for text in texts)
 
 
 def test_a_warning_names_the_build_requirement_that_it_is_about(capsys):

@@ -1,4 +1,4 @@
-"""What builds are doing, on standard error: live rows on a terminal, else a line a phase."""
+"""What builds are doing, on standard error: live rows on a terminal, else a line a step."""
 
 import re
 import sys
@@ -36,7 +36,8 @@ _DOING = {
 _COUNT = re.compile(r"\s*\[ *(\d{1,6})(?:/([1-9]\d{0,5})|%)\]")
 # setuptools only prints each command.
 _COMPILATION = re.compile(r"\s*\S{0,60}(?:cc|\+\+) .* -c ")
-_SECONDS_BETWEEN_COUNTS = 30
+# Without a terminal, a step is said again after a pause: a short one at first, and then a long one.
+_SHORT_PAUSE, _LONG_PAUSE, _YOUNG = 4.0, 30.0, 60.0
 
 verbose_option = click.option("-v", "--verbose", count=True, help="Show the log as it is written.")
 quiet_option = click.option("-q", "--quiet", count=True, help="Show only warnings and errors.")
@@ -49,14 +50,23 @@ class Display:
         self._wants_rows = sys.stderr.isatty() and verbose == quiet
         self._rows: Progress | None = None
         self._starting = threading.Lock()
+        self._open: list[_Row] = []
+        self._closed = threading.Event()
+        self._reminder = threading.Thread(target=self._remind, daemon=True)
+        self.said_at = time.monotonic()
 
     def __enter__(self) -> Self:
+        if not (self._wants_rows or self.quiet):
+            self._reminder.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
     def close(self) -> None:
+        self._closed.set()
+        if self._reminder.is_alive():
+            self._reminder.join()
         if self._rows:
             self._rows.stop()
 
@@ -68,15 +78,22 @@ class Display:
             yield LogWriter(lambda text: click.echo(indent(text, prefix), nl=False, err=True))
             return
         row = _Row(self, printable(label))
+        self._open.append(row)
         try:
             yield row
         finally:
+            self._open.remove(row)
             if self._rows and row.task is not None:
                 self._rows.remove_task(row.task)
 
     def rows(self) -> "Progress | None":
         with self._starting:
             return self._started_rows()
+
+    def _remind(self) -> None:
+        while not self._closed.wait(_SHORT_PAUSE / 10):
+            for row in self._open[::-1]:
+                row.remind()
 
     def _started_rows(self) -> "Progress | None":
         if self._wants_rows and not self._rows:
@@ -112,7 +129,8 @@ class _Row:
         self._needed: dict[int, str] = {}  # The package that is being built at each depth.
         self._count: tuple[int, int] | None = None
         self._compiled = 0
-        self._counted_at = time.monotonic()
+        self._step, self._how_far = "", ""
+        self._started_at = self._said_at = time.monotonic()
 
     def __call__(self, event: Event) -> None:
         depth = 0
@@ -146,16 +164,23 @@ class _Row:
         for match in filter(None, map(_COUNT.match, lines)):
             self._count = int(match[1]), int(match[2] or 100)
         self._compiled += sum(bool(_COMPILATION.match(line)) for line in lines)
-        doing = self._doing
-        if self._count and self.task is None:  # On a terminal, the bar shows it.
-            doing += f" [{self._count[0]}/{self._count[1]}]"
-        elif self._compiled and not self._count:
-            doing += f" [file {self._compiled}]"
-        if self.task is not None:
-            self._show(f"{doing}: {lines[-1].strip():.200}", *self._count or ())
-        elif time.monotonic() - self._counted_at > _SECONDS_BETWEEN_COUNTS:
-            self._counted_at = time.monotonic()
-            self._show(doing)
+        files = f" [file {self._compiled}]" if self._compiled and not self._count else ""
+        if self.task is not None:  # On a terminal, the bar shows the count.
+            self._show(f"{self._doing}{files}: {lines[-1].strip():.200}", *self._count or ())
+        else:
+            self._how_far = " [{}/{}]".format(*self._count) if self._count else files
+
+    def remind(self) -> None:
+        """Say again what is being done, if there has been a pause."""
+        now = time.monotonic()
+        age = now - self._started_at
+        is_silent = age < _YOUNG and now - self._display.said_at > _SHORT_PAUSE
+        if self._step and (is_silent or now - self._said_at > _LONG_PAUSE):
+            self._say(f"{self._step}{self._how_far} ({age:.0f} s)")
+
+    def _say(self, text: str) -> None:
+        self._said_at = self._display.said_at = time.monotonic()
+        say(text)
 
     def _show(self, doing: str, done: int = 0, total: int | None = None) -> None:
         text = printable(f"{self._label}: {doing}").expandtabs(1)
@@ -165,6 +190,10 @@ class _Row:
             task = next(task for task in rows.tasks if task.id == self.task)
             # Set directly, since update() cannot take a total away again.
             task.description, task.completed, task.total = text, done, total
-        elif not self._display.quiet and text not in self._said:
-            self._said.add(text)
-            say(text)
+        elif not self._display.quiet:
+            if text != self._step:
+                self._step, self._started_at = text, time.monotonic()
+            self._how_far = f" [{100 * done // total}%]" if total else ""
+            if text not in self._said:
+                self._said.add(text)
+                self._say(text)
