@@ -7,6 +7,7 @@ import tarfile
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 from builder.cache.store import Cache
@@ -120,27 +121,27 @@ def _extract(deb: Path, part: str, folder: Path) -> None:
 
 def extract_members(archive: tarfile.TarFile, folder: Path) -> None:
     """Unpack one of a package's tar files, less its documentation."""
-    symlinks = {}
-    make_folder(folder)
+    symlinks, folders = {}, cache(lambda name: make_folder(folder / name))
+    folders("")
     for member in archive:
         name = _relative(member.name)
         if name.startswith(_UNREAD):
             continue
-        path = folder / name
-        make_folder(path if member.isdir() else path.parent)
+        folders(name if member.isdir() else name.rpartition("/")[0])
+        path = f"{folder}/{name}"
         if member.issym():
             symlinks[path] = member.linkname
         elif member.islnk() and (original := folder / _relative(member.linkname)).is_file():
             os.link(original, path)
         elif member.isreg() and (content := archive.extractfile(member)):
-            with path.open("wb") as file:
+            with open(path, "wb") as file:
                 shutil.copyfileobj(content, file)
-            path.chmod(0o755 if member.mode & 0o100 else 0o644)
+            os.chmod(path, 0o755 if member.mode & 0o100 else 0o644)
             os.utime(path, (member.mtime, member.mtime))
     # Last, when every folder exists, so that nothing is ever written through one.
     for path, destination in symlinks.items():
         if not os.path.lexists(path):
-            path.symlink_to(destination)
+            os.symlink(destination, path)
 
 
 def _relative(name: str) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from fnmatch import fnmatch
 from pathlib import Path
@@ -84,9 +85,11 @@ def host_speed(roots: Roots, root: Root, tool_lock: Packages, emit: Emit) -> Hos
     is_rebuilt = bool(cross_compiler.find(roots.cache, root.lock))
     trial = [path.read_text() for path in sorted([*_SAMPLES.iterdir(), *TEMPLATES.glob("*.*")])]
     key = digest(lock_digest(toolchain), is_rebuilt, gcc_specs(root.platform), trial)
-    shims = roots.cache.tree("host-speed", key, make)
+    with ThreadPoolExecutor(1) as pool:
+        compared = pool.submit(_plain_tools, roots, root, tool_lock)
+        shims = roots.cache.tree("host-speed", key, make)
     verdict = msgspec.json.decode((shims / "verdict").read_bytes(), type=_Verdict)
-    plain = _plain_tools(roots, root, tool_lock)
+    plain = compared.result()
     mounts = (Mount(root.tools, HOST_TOOLS), *_mounts(root, shims, verdict.places), *plain.values())
     return HostSpeed(
         (*verdict.places, *plain), mounts, verdict.caveat, verdict.lacks_a_fix and not is_rebuilt
@@ -121,9 +124,10 @@ def _mounts(root: Root, shims: Path, places: Mapping[str, str]) -> list[Mount]:
 
 def _judge(roots: Roots, root: Root, shims: Path) -> _Verdict:
     """Build the samples both ways, and drop stand-ins until the files are the same."""
-    places, lacks_a_fix = write_shims(roots, root, shims), False
-    expected = _build_samples(roots, root, [])
-    caveat = ""
+    with ThreadPoolExecutor(1) as pool:
+        written = pool.submit(write_shims, roots, root, shims)
+        expected = _build_samples(roots, root, [])
+    places, lacks_a_fix, caveat = written.result(), False, ""
     while places:
         actual = _build_samples(roots, root, _mounts(root, shims, places))
         if expected and actual == expected:

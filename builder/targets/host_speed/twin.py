@@ -8,6 +8,7 @@ import marshal
 import re
 import shutil
 from collections.abc import Collection, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -166,11 +167,15 @@ def _assemble(
 
 def _describe(roots: Roots, root: Root, mounts: list[Mount]) -> list[dict[str, Any]]:
     """Have Python describe itself, as it is usually started and with the least set-up."""
-    script = f'python3 -B "$0" && {root.python.path} -BIS "$0"'
-    with roots.cache.scratch("describe") as output, roots.view(root, output, mounts) as spec:
-        status, lines = run_tool(
-            roots.engine, spec, ["sh", "-c", script, f"{GUEST_CODE}/{_DESCRIBE}"]
-        )
+
+    def run(*python: str) -> tuple[int, list[str]]:
+        with roots.cache.scratch("describe") as output, roots.view(root, output, mounts) as spec:
+            return run_tool(roots.engine, spec, [*python, f"{GUEST_CODE}/{_DESCRIBE}"])
+
+    with ThreadPoolExecutor(2) as pool:
+        both = pool.submit(run, "python3", "-B"), pool.submit(run, root.python.path, "-BIS")
+    status = any(each.result()[0] for each in both)
+    lines = [line for each in both for line in each.result()[1]]
     if root.platform.root_needs_newer_cpu:
         # Under -S, nothing hides that QEMU's CPU is a newer one.
         newer = root.platform.hardware.newer_kernels[0]

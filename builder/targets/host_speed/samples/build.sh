@@ -1,12 +1,24 @@
 # Builds the samples into the current folder, with the flags that Python's builds use.
+# The three parts run side by side. Each stops at its first failure.
 set -e
 samples=$(dirname "$0")
 flags="-g -fPIC -fwrapv -fstack-protector-strong -D_FORTIFY_SOURCE=2"
-gcc $flags -O2 -c "$samples/sample.c" -o c.o
-gcc $flags -O3 -pipe -ffast-math -fstack-clash-protection -c "$samples/sample.c" -o c-fast.o
-g++ $flags -O2 -c "$samples/sample.cc" -o c++.o
-gcc -g -fPIC -O3 -c "$samples/sample.c" -o c-plain.o
-g++ -g -fPIC -O0 -c "$samples/sample.cc" -o c++-plain.o
+trap wait EXIT
+
+(
+  gcc $flags -O2 -c "$samples/sample.c" -o c.o
+  g++ $flags -O2 -c "$samples/sample.cc" -o c++.o
+  g++ -shared -Wl,-O1 c.o c++.o -lm -o linked.so
+) &
+linked=$!
+
+(
+  gcc $flags -O3 -pipe -ffast-math -fstack-clash-protection -c "$samples/sample.c" -o c-fast.o
+  gcc -g -fPIC -O3 -c "$samples/sample.c" -o c-plain.o
+  g++ -g -fPIC -O0 -c "$samples/sample.cc" -o c++-plain.o
+) &
+compiled=$!
+
 # What the driver asks of the compiler and the assembler.
 for command in "gcc -c" "g++ -E -MD -pthread" "gcc -S -std=c99 -Wa,-W"; do
   $command -wrapper echo -save-temps "$samples/sample.c" 2>&1 || :
@@ -18,5 +30,7 @@ if command -v gfortran >/dev/null; then
 fi
 gcc -c "$samples/sample.s" -o assembly.o
 gcc $flags -O2 -flto -frandom-seed=1 -c "$samples/sample.c" -o lto.o
-g++ -shared -Wl,-O1 c.o c++.o -lm -o linked.so
 gcc $flags -O2 -flto -shared "$samples/sample.c" -o lto.so
+
+wait $linked
+wait $compiled
