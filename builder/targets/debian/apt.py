@@ -47,6 +47,7 @@ _SIGNATURE_POLICY = """
 [hash_algorithms]
 sha1.second_preimage_resistance = "always"
 """
+_NAMES = "^Package: "
 _RELATIONS = r"^(Package: |Binary: .*python3-|Build-Depends(-Arch)?: |Depends: )"
 # The few percent of a suite's files that a build can be missing.
 _WANTED_FILES = (
@@ -91,9 +92,20 @@ class Apt:
         fetch = partial(self._fetch_lines, _SOURCES, ["*_Packages*", "*_Sources*"], _RELATIONS)
         return self._cache.tree("contents", digest(self._key, _RELATIONS), fetch) / "contents"
 
+    def names(self) -> set[str]:
+        """Name every package in the lists. That is quicker than one question to apt."""
+
+        def make(folder: Path) -> None:
+            self._keep_lines(self._lists(), ["*_Packages*"], _NAMES, folder)
+
+        listing = self._cache.tree("contents", digest(self._key, _NAMES), make) / "contents"
+        return set(listing.read_text(errors="replace").split()[1::2])
+
+    def _lists(self) -> Path:
+        return self._cache.tree("apt-lists", self._key, self._update)
+
     def _resolve(self, names: Sequence[str]) -> tuple[DebianPackage, ...]:
-        state = self._cache.tree("apt-lists", self._key, self._update)
-        with self._configured(state) as environment:
+        with self._configured(self._lists()) as environment:
             command = ["apt-get", "-q", "--print-uris", "--yes", "install", "--", *names]
             status, lines = _run(command, environment)
         packages = [
@@ -165,8 +177,12 @@ class Apt:
         self, configuration: str, indexes: Sequence[str], pattern: str, folder: Path
     ) -> None:
         """Fetch further indexes, and keep those of their lines that match `pattern`."""
-        with self._cache.scratch("contents") as state, (folder / "contents").open("wb") as output:
+        with self._cache.scratch("contents") as state:
             self._update(state, configuration)
+            self._keep_lines(state, indexes, pattern, folder)
+
+    def _keep_lines(self, state: Path, indexes: Sequence[str], pattern: str, folder: Path) -> None:
+        with (folder / "contents").open("wb") as output:
             files = [str(f) for name in indexes for f in sorted(state.glob(f"lists/{name}"))]
             reader = [tools.apt_helper(), "cat-file", *files]
             search = ["grep", "-aE", pattern]

@@ -1,13 +1,13 @@
 """The large indexes of a target's suite, each fetched only when a build has a question for it."""
 
 import threading
-from functools import cache, cached_property
+from functools import cached_property
 
 from packaging.version import Version
 
 from builder.cache.store import Cache
 from builder.errors import BuildFailure, Cause
-from builder.events import Emit, Warned, ignore
+from builder.events import Emit, Progress, Warned, ignore
 from builder.settings import Settings
 from builder.targets.debian.apt import Apt
 from builder.targets.debian.contents import Contents
@@ -27,6 +27,8 @@ class SuiteIndexes:
     def contents(self, emit: Emit = ignore) -> Contents:
         """Open the index that says which package has a file: the suite's, or else a near one's."""
         with self._lock:
+            if "_contents" not in vars(self):
+                emit(Progress(f"Reading the file lists of {self._target.name}"))
             contents, caveat = self._contents
         if caveat:
             emit(Warned("index", caveat))
@@ -48,7 +50,7 @@ class SuiteIndexes:
         index = self._apt(Locks(self._cache, self._settings, other)).contents()
         own, near = (each.sources[0].suite for each in (self._target, other))
         caveat = f"No verified Contents index of {own} can be had, so that of {near} is used."
-        return Contents(index, triplet, cache(self._own_name)), caveat
+        return Contents(index, triplet, self._own_name), caveat
 
     def _apt(self, locks: Locks) -> Apt:
         return locks.apt(self._locks.current(ignore).created)
@@ -69,4 +71,8 @@ class SuiteIndexes:
     def _own_name(self, package: str) -> str | None:
         # The change to a 64-bit time_t renamed many libraries.
         names = (package, f"{package}t64", package.removesuffix("t64"))
-        return next((name for name in dict.fromkeys(names) if self._locks.newest([name])), None)
+        return next((name for name in names if name in self._listed), None)
+
+    @cached_property
+    def _listed(self) -> set[str]:
+        return self._apt(self._locks).names()
