@@ -60,6 +60,14 @@ _FAULTS = (
         "QEMU showed its own /proc/cpuinfo in place of the target's",
         lambda record: bool(re.search(r"version ([89]|\d\d)\.", record.host.emulator or "")),
     ),
+    _MendedFault(
+        1,
+        "the 32-bit libraries that --manylinux put in a wheel did not load with 16 KB pages",
+        lambda record: (
+            record.platform.hardware.bits == 32
+            and bool(record.wheel and record.wheel.debian_packages)
+        ),
+    ),
 )
 
 

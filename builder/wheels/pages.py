@@ -1,4 +1,4 @@
-"""Lays a shared library out anew, so that it loads on a kernel with larger memory pages.
+"""Lays a program or library out anew, so that it loads on a kernel with larger memory pages.
 
 Code addresses its data by distance, so no segment can move in memory. Each moves in the file
 instead, to the offset that equals its address, which suits pages of any size. Where code and data
@@ -26,19 +26,21 @@ def _realigned(data: bytes, page: int) -> bytes | None:
     elf: Any = ELFFile(io.BytesIO(data))
     headers = [segment.header for segment in elf.iter_segments()]
     loads = sorted((h for h in headers if h.p_type == "PT_LOAD"), key=lambda h: h.p_vaddr)
-    end = max(load.p_vaddr + load.p_memsz for load in loads)
-    if elf["e_type"] != "ET_DYN" or end > _LARGEST_IMAGE or min(h.p_align for h in loads) >= page:
+    # A program that is not position-independent starts above address 0.
+    base = loads[0].p_vaddr // page * page
+    end = max(load.p_vaddr + load.p_memsz for load in loads) - base
+    if end > _LARGEST_IMAGE or min(h.p_align for h in loads) >= page:
         return None
-    places = [(load.p_offset, load.p_filesz, load.p_vaddr) for load in loads]
+    places = [(load.p_offset, load.p_filesz, load.p_vaddr - base) for load in loads]
     image = bytearray(end)
     for offset, size, address in places:
         image[address : address + size] = data[offset : offset + size]
 
     header = elf.header
     table = next(a + header.e_phoff - o for o, size, a in places if 0 <= header.e_phoff - o < size)
-    _share_permissions(headers, loads, page)
+    _part_at_pages(headers, loads, page)
     for number, each in enumerate(headers):
-        each.p_offset = each.p_vaddr
+        each.p_offset = max(0, each.p_vaddr - base)
         if each.p_type == "PT_LOAD":
             each.p_align = page
         _put(image, table + number * header.e_phentsize, elf.structs.Elf_Phdr.build(each))
@@ -46,7 +48,7 @@ def _realigned(data: bytes, page: int) -> bytes | None:
     sections = [section.header for section in elf.iter_sections()]
     for section in sections[1:]:
         if section.sh_addr:
-            section.sh_offset = section.sh_addr
+            section.sh_offset = section.sh_addr - base
         elif section.sh_type != "SHT_NOBITS":
             content = data[section.sh_offset : section.sh_offset + section.sh_size]
             section.sh_offset = _append(image, content)
@@ -56,15 +58,28 @@ def _realigned(data: bytes, page: int) -> bytes | None:
     return bytes(image)
 
 
-def _share_permissions(headers: list[Any], loads: list[Any], page: int) -> None:
-    """Give a segment the permissions of the one before, if mapping it replaces that one's end."""
+def _part_at_pages(headers: list[Any], loads: list[Any], page: int) -> None:
+    """Give a page that two segments share to the later one, with the permissions of both.
+
+    glibc refuses a library whose last segment starts in a page of its first.
+    """
     for before, after in pairwise(loads):
-        if (before.p_vaddr + before.p_memsz - 1) // page == after.p_vaddr // page:
-            after.p_flags |= before.p_flags
-            for each in headers:
-                # The loader would make the whole shared page read-only, with the code in it.
-                if each.p_type == "PT_GNU_RELRO" and each.p_vaddr // page == after.p_vaddr // page:
-                    each.p_type = "PT_NULL"
+        start = after.p_vaddr // page * page
+        if before.p_vaddr + before.p_memsz <= start:
+            continue
+        growth = after.p_vaddr - start
+        after.p_vaddr = after.p_paddr = start
+        after.p_filesz += growth
+        after.p_memsz += growth
+        after.p_flags |= before.p_flags
+        before.p_memsz = max(0, start - before.p_vaddr)
+        before.p_filesz = min(before.p_filesz, before.p_memsz)
+        if not before.p_memsz:
+            before.p_type = "PT_NULL"
+        for each in headers:
+            # The loader would make the whole shared page read-only, with the code in it.
+            if each.p_type == "PT_GNU_RELRO" and each.p_vaddr // page * page == start:
+                each.p_type = "PT_NULL"
 
 
 def _put(image: bytearray, offset: int, content: bytes) -> None:
