@@ -19,6 +19,9 @@ from builder.targets.host_speed.twin import Twin
 from builder.targets.prepared import BuildRoot
 
 EPOCH = "SOURCE_DATE_EPOCH"
+# jemalloc takes the page size of the machine that builds it, and aborts on larger pages. These give
+# its configure script, and the crates that run it, the base-2 logarithm of another size.
+_PAGE_SIZE_VARIABLES = ("with_lg_page", "JEMALLOC_SYS_WITH_LG_PAGE")
 _MOST_EXTRA_REQUIREMENTS = 100
 
 
@@ -107,8 +110,10 @@ class PreparedPlan:
         plan = self.plan
         if plan.pins:
             return dict(plan.pins.variables)
+        root = self.system.root
         own = {"PATH": f"{VENV}/bin:{ENVIRONMENT['PATH']}", EPOCH: str(newest_source_time)}
+        own |= dict.fromkeys(_PAGE_SIZE_VARIABLES, str(root.platform.page_size.bit_length() - 1))
         if plan.recipe.rust:
-            root, offline = self.system.root, not plan.allow_network
+            offline = not plan.allow_network
             own |= toolchain.variables(root, host_speed=self.host_speed_rust, offline=offline)
         return ENVIRONMENT | own | plan.recipe.environment
