@@ -153,9 +153,9 @@ def refuse_flags(names: Iterable[str], occasion: str) -> None:
 def refuse_second_target() -> None:
     """Raise UsageError if the command line names several targets to a command that takes one."""
     context = click.get_current_context()
-    for name in filter(is_given, ("target", "python")):
+    for name in filter(is_given, ("target", "python", "test_on")):
         if len(set(context.params[name])) > 1:
-            message = f"`{context.command_path}` takes one --{name}."
+            message = f"`{context.command_path}` takes one --{name.replace('_', '-')}."
             raise UsageError(message, hint="Run it once for each.")
 
 

@@ -15,13 +15,13 @@ from builder.wheelhouse.shell import is_wheel_folder, open_wheelhouse_shell
 
 _FLAGS = (
     DECLARED.keys()
-    - names_in(Group.WHEELHOUSE, Group.PROOF)
+    - (names_in(Group.WHEELHOUSE, Group.PROOF) - {"test_on"})
     - {"log", "no_binary", "strict", "rebuild", "compile_cache"}
 )
 _FOR_A_FOLDER = (
     options.FETCHING
     | names_in(Group.TARGET, Group.LIMITS) - {"max_rounds", "max_depth"}
-    | {"python_mirror", "wheel_dir", "apt", "allow_network", "engine", "jobs"}
+    | {"python_mirror", "wheel_dir", "apt", "allow_network", "engine", "jobs", "test_on"}
 )
 
 
@@ -40,6 +40,7 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
     Examples:
       builder shell pillow==11.0.0 --apt libwebp-dev
       builder shell wheelhouse -- python -c 'import PIL'
+      builder shell wheelhouse --test-on pi5
     """
     options.refuse_second_target()
     for path in settings.constraint:
@@ -69,5 +70,6 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
             # What the user's file adds to builds is not on the board.
             settings = settings if options.is_given("apt") else settings.replace(apt=())
             return open_wheelhouse_shell(Path(spec), words, settings, emit, greet_in_folder)
+        options.refuse_flags(["test_on"], "in a build's sandbox. It is for a folder of wheels")
         with open_context(settings) as ctx:
             return open_shell(ctx, parse_spec(spec), words, emit, greet)

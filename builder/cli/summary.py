@@ -59,7 +59,8 @@ def show_test(test: Tested, *, quiet: bool, err: bool) -> None:
         show_problem("error (test):", failure.message, failure.lines, failure.hint)
         say(str(test.log), label="log:")
     elif not quiet:
-        say(f"passed; its output is in {test.log}", label="test:", colour="green", err=err)
+        where = f" on {listed(test.run.boards)}" if test.run.boards else ""
+        say(f"passed{where}; its output is in {test.log}", label="test:", colour="green", err=err)
 
 
 def show_dry_run(

@@ -1,11 +1,14 @@
 """Runs something on the target: in a root that has only what a board would have."""
 
+import math
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Self
 
+from builder.boards import Board
 from builder.environment.venv import PinnedWheel, Venv
 from builder.events import Emit, ignore
 from builder.sandbox.guest_view import ENVIRONMENT, guest_view
@@ -13,9 +16,12 @@ from builder.sandbox.plain import as_on_a_board
 from builder.sandbox.protocol import Command, Limits, Mount, OnOutput, SandboxSpec
 from builder.sandbox.session import open_sandbox
 from builder.sandbox.terminal import attach
+from builder.sandbox.virtual_machine import Kernel, boot
+from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.configure import HOST_TOOLS, VENV
 from builder.targets.debian.apt import ESSENTIAL
+from builder.targets.kernels import Kernels
 from builder.targets.prepared import Preparer
 from builder.targets.roots import Root, Roots
 
@@ -38,6 +44,17 @@ class Installation:
     root: Root
     roots: Roots
     venv: Path
+    settings: Settings
+    kernel: Kernel | None = None
+    """What each run boots. Without one, commands run on the host's kernel."""
+
+    def on(self, board: Board | None, kernels: Kernels, emit: Emit) -> Self:
+        """Return the same installation on a board's kernel, if there is a `board`."""
+        if not board:
+            return self
+        kernel = kernels.kernel(board, emit)
+        root = replace(self.root, path=kernels.root_for(board, self.root, emit))
+        return replace(self, root=root, kernel=kernel)
 
     def run(
         self,
@@ -47,10 +64,13 @@ class Installation:
         *,
         network: bool = False,
     ) -> int:
-        """Run a command in a sandbox of its own, on the user's terminal unless it is `piped`."""
+        """Run a command in a sandbox of its own, on the user's terminal unless it is `piped`.
+
+        A booted kernel gets copies of the `mounts`, and never has a network.
+        """
         engine, root = self.roots.engine, self.root
         # The agent only starts the command, so it need not wait for QEMU.
-        agent = root.host_python if piped else None
+        agent = root.host_python if piped and not self.kernel else None
         if agent and root.tools:
             mounts = [*mounts, Mount(root.tools, HOST_TOOLS)]
         with self.roots.cache.scratch("guest") as folder:
@@ -63,11 +83,23 @@ class Installation:
                 network=network,
             )
             with as_on_a_board(spec) as spec:
+                if self.kernel:
+                    return self._boot(self.kernel, spec, command, piped)
                 if not piped:
                     return run_on_terminal(self.roots, spec, command)
                 limits, cancel = piped.limits, piped.cancel
                 with open_sandbox(engine, spec, limits, cancel=cancel, python=agent) as sandbox:
                     return sandbox.run(command, piped.on_output)
+
+    def _boot(
+        self, kernel: Kernel, spec: SandboxSpec, command: Command, piped: Piped | None
+    ) -> int:
+        if piped:
+            with boot(self.roots.engine, kernel, spec, piped.limits, piped.cancel) as machine:
+                return machine.run(command, piped.on_output)
+        limits = limits_for(self.settings, seconds=math.inf, subject="The shell")
+        with boot(self.roots.engine, kernel, spec, limits) as machine:
+            return machine.attach(command)
 
 
 @contextmanager
@@ -76,7 +108,7 @@ def install(
 ) -> Iterator[Installation]:
     with roots.cache.scratch("venv") as folder:
         Venv(folder, root, roots, settings).install(wheels, ignore)
-        yield Installation(root, roots, folder)
+        yield Installation(root, roots, folder, settings)
 
 
 def board_root(preparer: Preparer, packages: Sequence[str], emit: Emit) -> Root:

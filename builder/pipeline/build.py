@@ -50,7 +50,7 @@ def _cached_pin(
     ctx: BuildContext, spec: Spec | Candidate, hashes: Collection[str], emit: Emit
 ) -> Record | None:
     """Return the result for an exact pin that was built before, without asking an index."""
-    if ctx.settings.rebuild or not isinstance(spec, Requirement):
+    if ctx.settings.rebuild or ctx.settings.test_on or not isinstance(spec, Requirement):
         return None
     record = ctx.results.for_pin(spec)
     if not (

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from builder.boards import Board, boards_for
 from builder.cache.store import Cache, digest
 from builder.errors import UsageError
 from builder.index.pip_config import with_pip_indexes
@@ -20,6 +21,7 @@ from builder.util.files import sha256_of
 if TYPE_CHECKING:
     from builder.index.fetcher import Fetcher
     from builder.index.finder import Finder
+    from builder.targets.kernels import Kernels
     from builder.targets.prepared import Preparer
 
 _REMOTE = re.compile(r"([\w.-]+=)?https?://")
@@ -70,6 +72,17 @@ class BuildContext:
     def preparer(self) -> "Preparer":
         with self._clients.lock:
             return self._clients.preparer
+
+    @property
+    def boards(self) -> list[Board]:
+        """Those of --test-on."""
+        return boards_for(self.settings.test_on, self.target.name, self.target.platform.machine)
+
+    @property
+    def kernels(self) -> "Kernels":
+        from builder.targets.kernels import Kernels
+
+        return Kernels(self.cache, self.preparer, self.settings)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from builder.events import Emit
 from builder.index.candidate import Candidate
 from builder.pipeline.attempt import run_attempt
 from builder.pipeline.checks import check_build
+from builder.pipeline.checks.boards import import_on_boards
 from builder.pipeline.checks.libraries import needed_by_requirements
 from builder.pipeline.checks.published import published_wheel
 from builder.pipeline.context import BuildContext
@@ -78,6 +79,8 @@ class PackageBuilder:
                             results.put(key, record, share=not top_level)
                 if isinstance(spec, Requirement) and record.wheel and not extra:
                     results.put_pin(spec, sdist, key)
+                if top_level and not ctx.settings.deps:  # A wheelhouse is imported as a whole.
+                    record = import_on_boards(ctx, record, journal)
         except BuildFailure as failure:
             return failed_record(ctx, journal, *expected_identity(spec), failure)
         return conclude(record, ctx, journal, reused=bool(reused), top_level=top_level)

@@ -110,7 +110,7 @@ def lock_text(house: Wheelhouse, platform: Platform, machines: Iterable[str]) ->
         requested=house.requested,
         own_indexes=house.own_indexes,
         find_links=house.find_links,
-        test=run and replace(run, installed=(), apt=(), lines=()),
+        test=run and replace(run, installed=(), apt=(), booted_with=(), lines=()),
         platform=(builds[0].platform if builds else None) or platform,
         debian_packages=common,
     )

@@ -174,6 +174,10 @@ class TestRun(msgspec.Struct, frozen=True, kw_only=True):
     installed: tuple[str, ...] = ()
     """Each distribution that was there, as `NAME==VERSION`."""
     apt: tuple[str, ...] = ()
+    boards: tuple[str, ...] = ()
+    """Those of --test-on on which it passed."""
+    booted_with: tuple[str, ...] = ()
+    """The Debian packages of their kernels and of QEMU, as `NAME=VERSION`."""
     status: int
     """The command's exit status, or 1 if it passed a limit or could not be started."""
     lines: tuple[str, ...] = ()

@@ -72,8 +72,7 @@ class Watch:
 
     def check_disk(self) -> None:
         if sum(map(disk_usage, self._folders)) > self._limits.disk:
-            size = format_size(self._limits.disk)
-            raise self._over(Cause.LIMIT, f"used more than {size} of disk", "--max-disk")
+            raise self.over_disk()
         for folder in self._folders:
             with suppress(OSError):
                 require_room(folder)
@@ -82,15 +81,25 @@ class Watch:
         top = self._top_pid()
         processes = descendants(top) if top else []
         if sum(process.threads for process in processes) > self._limits.processes:
-            count = self._limits.processes
-            raise self._over(Cause.LIMIT, f"ran more than {count} processes", "--max-processes")
+            raise self.over_processes()
         memory = sum(process.resident for process in processes)
         if memory > self._limits.memory:
             memory = sum(map(_fair_share, processes))
         self.peak_memory = max(self.peak_memory, memory)
         if memory > self._limits.memory:
-            size = format_size(self._limits.memory)
-            raise self._over(Cause.OUT_OF_MEMORY, f"needed more than {size} of memory", "--memory")
+            raise self.over_memory()
+
+    def over_disk(self) -> BuildFailure:
+        size = format_size(self._limits.disk)
+        return self._over(Cause.LIMIT, f"used more than {size} of disk", "--max-disk")
+
+    def over_processes(self) -> BuildFailure:
+        count = self._limits.processes
+        return self._over(Cause.LIMIT, f"ran more than {count} processes", "--max-processes")
+
+    def over_memory(self) -> BuildFailure:
+        size = format_size(self._limits.memory)
+        return self._over(Cause.OUT_OF_MEMORY, f"needed more than {size} of memory", "--memory")
 
     def _over(self, cause: Cause, what: str, flag: str) -> BuildFailure:
         message = f"{self._limits.subject} {what}, and was stopped."

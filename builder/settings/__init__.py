@@ -11,6 +11,7 @@ import msgspec
 import platformdirs
 from msgspec import Meta
 
+from builder.boards import BoardName
 from builder.errors import UsageError, WarningKind
 from builder.settings.declaration import About, Group, Setter, declarations
 from builder.settings.loading import load_settings, parse_moment
@@ -134,6 +135,11 @@ class Settings(
         Strings,
         "Install this Debian package too, for --test-command only.",
         About(Group.WHEELHOUSE, "NAME", "git", set_by=_PROJECT),
+    ] = ()
+    test_on: Annotated[
+        tuple[BoardName, ...],
+        "Boot this board's kind of kernel (pi2, pi4 or pi5) for the import check and the test.",
+        About(Group.WHEELHOUSE, "BOARD", "pi5", set_by=_PROJECT),
     ] = ()
     with_debs: Annotated[
         bool,

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from builder.boards import boards_for
 from builder.errors import UsageError, did_you_mean
 from builder.index.filenames import parse_requirement
 from builder.index.links import Link
@@ -168,6 +169,7 @@ def read_requests(
                 f"--with-debs is not for {target.name}: Debian's packages need ARMv7.",
                 hint="Install the `apt install` line from the board's own archive.",
             )
+        boards_for(settings.test_on, target.name, target.platform.machine)
         if targets.setdefault(target.name, (name, target))[1] != target:
             hint = "Rename one file, or give one --python of each series."
             raise UsageError(f"Two targets are named {target.name}.", hint=hint)

@@ -1,13 +1,14 @@
 """The last check: the whole set is installed as on the board, and each distribution imported."""
 
 from collections.abc import Collection, Iterator
+from dataclasses import replace
 
 import msgspec
 
 from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, WarningKind
 from builder.events import Emit
-from builder.pipeline.checks.imports import Importing
+from builder.pipeline.checks.imports import Importing, on_a_board
 from builder.pipeline.checks.model import unchecked
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
@@ -29,21 +30,29 @@ def check_imports(
     wheels = pinned_wheels(house, ctx)
     try:
         trials = try_imports(ctx, wheels, house.apt_dependencies, emit, commands_of=named)
+        packages = sorted({*house.apt_dependencies, *(p for each in trials for p in each.packages)})
+        on_boards = {
+            board: try_imports(ctx, wheels, packages, emit, commands_of=named, board=board)
+            for board in ctx.boards
+        }
     except BuildFailure as failure:
         if not failure.cause.transient:
             raise
         yield None, unchecked("The wheels were not imported.", failure)
         return
-    for member, wheel, trial in zip(house.members, wheels, trials, strict=True):
-        if trial.packages:
-            found = needed_packages(ctx, trial.packages)
+    for at, (member, wheel, trial) in enumerate(zip(house.members, wheels, trials, strict=True)):
+        everywhere = {board: each[at] for board, each in on_boards.items()}
+        if packages := sorted({p for each in (trial, *everywhere.values()) for p in each.packages}):
+            found = needed_packages(ctx, packages)
             member.needs += tuple(NeededPackage.of(each.name, each) for each in found)
-        if not (trial.failures or trial.unloadable):
+        if not any(each.failures or each.unloadable for each in (trial, *everywhere.values())):
             continue
         with open_wheel(wheel.wheel, wheel.pin.filename, ctx.settings) as archive:
             is_named, platform = member.name in named, ctx.target.platform
             importing = Importing(archive, platform, trial, False, is_named, member.is_built)
             warnings = [each.warning for each in importing.problems()]
+            for board, booted in everywhere.items():
+                warnings += on_a_board(replace(importing, trial=booted), trial, board)
         said = {each.message for each in member.warnings}
         for warning in warnings:
             if warning.kind == WarningKind.NUMPY:

@@ -6,11 +6,12 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from builder.boards import Board
 from builder.cache.store import Cache
 from builder.environment.runtime import board_root, install, shell_command
 from builder.errors import UsageError
 from builder.events import Emit, Noted, Progress
-from builder.pipeline.context import open_context
+from builder.pipeline.context import BuildContext, open_context
 from builder.recipes.files import recipe_from_flags
 from builder.records.folder import WheelFolder
 from builder.sandbox.protocol import HOME, Mount
@@ -55,12 +56,20 @@ def open_wheelhouse_shell(
         )
         emit(Progress("Installing the wheels in the target"))
         with install(pinned_wheels(house, ctx), root, ctx.preparer.roots, settings) as installation:
+            installation = installation.on(_board(ctx), ctx.kernels, emit)
             greet(None)
             shell, mounts = (
                 shell_command(command, HOME, target.name),
                 [Mount(folder.absolute(), BUILD)],
             )
             return installation.run(shell, None, mounts, network=settings.allow_network)
+
+
+def _board(ctx: BuildContext) -> Board | None:
+    if ctx.boards and ctx.settings.allow_network:
+        message = "--allow-network cannot go with --test-on: a booted board has no network."
+        raise UsageError(message, hint="Leave out one of the two.")
+    return next(iter(ctx.boards), None)
 
 
 def _failed_test_of(folder: Path, settings: Settings, emit: Emit) -> FailedTest | None:
@@ -89,5 +98,6 @@ def _open_test_shell(
         open_context(settings, test.target) as ctx,
         laid_out(replace(test.environment, apt=apt), ctx, emit) as (installation, mounts),
     ):
+        installation = installation.on(_board(ctx), ctx.kernels, emit)
         greet(with_project(test.command))
         return installation.run(shell, None, mounts, network=settings.allow_network)

@@ -1,14 +1,16 @@
 """Runs the user's test command in the target, with the wheels installed as on a board."""
 
 from collections import deque
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import TextIO
 
 import msgspec
 from packaging.requirements import Requirement
 
+from builder.boards import Board
 from builder.cache.unpack import unpack
 from builder.environment.runtime import Installation, Piped, board_root, install
 from builder.environment.venv import PinnedWheel
@@ -26,7 +28,7 @@ from builder.records.storage import encode_record
 from builder.records.wheelhouse import Tested, Wheelhouse
 from builder.resolve.entries import Entry
 from builder.resolve.resolved import Resolved
-from builder.sandbox.protocol import Command, Mount, OnOutput
+from builder.sandbox.protocol import Command, Mount
 from builder.sandbox.watch import limits_for
 from builder.sources.folder import pack_any
 from builder.targets.configure import BUILD
@@ -63,33 +65,20 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
         groups=tuple(words_in(settings.test_group)),
         status=1,
     )
-    log, last = house.folder / f"test-{house.target}.log", deque[str](maxlen=_KEPT_LINES)
-    environment, failure = None, None
+    log, environment = house.folder / f"test-{house.target}.log", None
     with observer.watch("test") as emit, ctx.cache.scratch("test") as folder:
         with (folder / "log").open("w", encoding="utf-8") as draft:
-
-            def listen(lines: tuple[str, ...]) -> None:
-                emit(Output(lines := tuple(map(hide, lines))))
-                draft.writelines(f"{line}\n" for line in lines)
-                last.extend(line[:1000] for line in lines)
-
             draft.write(f"$ {run.command}\n")
+            output = _Output(draft, hide, emit)
             try:
                 with host_faults():
                     environment = _gather(house, request, ctx, _Quiet(observer), folder, emit)
                     installed = tuple(f"{pin.name}=={pin.version}" for pin in environment.wheels)
                     run = msgspec.structs.replace(run, installed=installed, apt=environment.apt)
-                    status = _run(command, environment, folder / _ARCHIVE, ctx, listen, emit)
-                run = msgspec.structs.replace(run, status=status)
-                if status:
-                    message = f"`{run.command}` ended with status {status}."
-                    hint = f"To run it again by hand: builder shell {settings.wheel_dir}"
-                    failure = BuildFailure(Cause.BUILD_ERROR, message, hint=hint, lines=list(last))
+                    run, failure = _run_everywhere(run, environment, folder, ctx, output)
             except BuildFailure as error:
-                failure = error
-                failure.lines = (*last, *error.lines)
-                listen((failure.message,))
-        run = msgspec.structs.replace(run, lines=tuple(last))
+                failure = output.ended_by(error)
+                run = msgspec.structs.replace(run, lines=tuple(output.last))
         if failure and environment:
             failed = FailedTest(ctx.target, environment, run.command, sha256_of(folder / "log"))
             remember_failed_test(settings.wheel_dir, failed, folder / _ARCHIVE, ctx.cache)
@@ -124,6 +113,32 @@ def laid_out(
 def with_project(text: str) -> str:
     """Replace `{project}` with the place that it stands for."""
     return text.replace(_PROJECT, f"{BUILD}/project")
+
+
+@dataclass(frozen=True)
+class _Output:
+    """Shows and logs what a test prints, without its secrets."""
+
+    log: TextIO
+    hide: Callable[[str], str]
+    emit: Emit
+    last: deque[str] = field(default_factory=lambda: deque(maxlen=_KEPT_LINES))
+
+    def start(self, board: Board | None) -> None:
+        self.last.clear()
+        if board:
+            self.log.write(f"# On {board.name}\n")
+
+    def add(self, lines: tuple[str, ...]) -> None:
+        self.emit(Output(lines := tuple(map(self.hide, lines))))
+        self.log.writelines(f"{line}\n" for line in lines)
+        self.last.extend(line[:1000] for line in lines)
+
+    def ended_by(self, failure: BuildFailure) -> BuildFailure:
+        """Give a failure the output that led to it, and log its message."""
+        failure.lines = (*self.last, *failure.lines)
+        self.add((failure.message,))
+        return failure
 
 
 @dataclass(frozen=True)
@@ -187,6 +202,7 @@ def _own_wheels(
         log=None,
         config_settings=(),
         no_binary=(),
+        test_on=(),
         **dict.fromkeys(("manylinux", "rebuild", "require_hashes", "strict", "verify"), False),
     )
     # A context of its own, since the test's packages may have indexes of their own.
@@ -226,19 +242,41 @@ def _project_folder(entries: Sequence[Entry], files: Sequence[Path]) -> Path | N
     return folders[0] if folders else None
 
 
-def _run(
-    command: str,
-    environment: TestEnvironment,
-    archive: Path,
-    ctx: BuildContext,
-    listen: OnOutput,
-    emit: Emit,
-) -> int:
-    shell = Command(["sh", "-c", with_project(command)], TEST_FOLDER)
-    piped = Piped(listen, limits_for(ctx.settings, subject="The test"), ctx.cancel)
-    with laid_out(environment, ctx, emit, archive) as (installation, mounts):
-        emit(Progress("Running the test command"))
-        return installation.run(shell, piped, mounts)
+def _run_everywhere(
+    run: TestRun, environment: TestEnvironment, folder: Path, ctx: BuildContext, output: _Output
+) -> tuple[TestRun, BuildFailure | None]:
+    """Run the command on each board, or else in a sandbox. The first failure is the result."""
+    shell = Command(["sh", "-c", with_project(ctx.settings.test_command or "")], TEST_FOLDER)
+    emit, passed, failed = output.emit, [], []
+    boards: Sequence[Board | None] = ctx.boards
+    for board in boards or [None]:
+        place, flag = (f" on {board.name}", f" --test-on {board.name}") if board else ("", "")
+        limits, status = limits_for(ctx.settings, subject=f"The test{place}"), 1
+        output.start(board)
+        try:
+            with laid_out(environment, ctx, emit, folder / _ARCHIVE) as (installation, mounts):
+                installation = installation.on(board, ctx.kernels, emit)
+                emit(Progress(f"Running the test command{place}"))
+                status = installation.run(shell, Piped(output.add, limits, ctx.cancel), mounts)
+        except BuildFailure as error:
+            output.ended_by(error)
+            failed.append((status, tuple(output.last), error))
+            continue
+        if status:
+            failure = BuildFailure(
+                Cause.BUILD_ERROR,
+                f"`{run.command}` ended with status {status}{place}.",
+                hint=f"To run it again by hand: builder shell {ctx.settings.wheel_dir}{flag}",
+                lines=list(output.last),
+            )
+            failed.append((status, failure.lines, failure))
+        elif installation.kernel:
+            passed.append(installation.kernel)
+    status, lines, first = failed[0] if failed else (0, tuple(output.last), None)
+    names = tuple(kernel.board.name for kernel in passed)
+    packages = tuple(sorted({name for kernel in passed for name in kernel.packages}))
+    changes = {"status": status, "lines": lines, "boards": names, "booted_with": packages}
+    return msgspec.structs.replace(run, **changes), first
 
 
 def _add_to_records(house: Wheelhouse, run: TestRun, signer: Signer | None) -> None:

@@ -3,20 +3,21 @@
 import re
 import signal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from posixpath import basename, dirname, relpath
 
 import msgspec
 from packaging.version import Version
 
+from builder.boards import Board
 from builder.errors import Cause, WarningKind
 from builder.pipeline.checks.model import Problem, Subject, problem
 from builder.pipeline.checks.trial import ImportFailure, Trial
 from builder.platforms import Platform
 from builder.recipes.diagnosis import Diagnosis, findings
 from builder.recipes.repairs import mendable_in_a_wheel
-from builder.records.model import Verdict
+from builder.records.model import BuildWarning, Verdict
 from builder.wheels import contents
 from builder.wheels.archive import WheelArchive
 from builder.wheels.inspection import Inspection
@@ -25,12 +26,14 @@ _MOST_NAMED = 3
 _LARGEST = 10**8
 _LOADER_REFUSES = re.compile(
     r"undefined symbol: |version .\S+. not found|wrong ELF class|invalid ELF|unexpected reloc"
+    r"|ELF load command .* not (page-|properly )aligned"
 )
 _NO_LIBRARY = re.compile(r"([\w.+-]+): cannot open shared object file")
 _NO_ENTRY_POINT = "does not define module export function"
 _FAULT_IN_THE_CODE = re.compile(
     r"NameError: |AttributeError: module |ImportError: cannot import name|SystemError: "
 )
+_OF_A_DEVICE = re.compile(r"/dev/|/sys/|gpio|permission|peripheral", re.IGNORECASE)
 # A board can have these without pip: Debian packages them apart from Python, venv installs them,
 # or they come with Raspberry Pi OS.
 _OF_THE_BOARD = {
@@ -57,6 +60,8 @@ class Importing:
     is_named: bool
     """False for a dependency, which the application may never import."""
     is_ours: bool
+    only_on_a_board: bool = False
+    """Whether each of these imports has succeeded without a board's kernel."""
 
     def problems(self) -> Iterator[Problem]:
         """Yield one problem for each kind: the worst."""
@@ -110,6 +115,8 @@ class Importing:
     def _breaks(self, failure: ImportFailure) -> bool:
         """Say whether a failure keeps the package, or a command of it, from working anywhere."""
         modules, is_native = self._modules, _is_native(failure)
+        if is_native and self.is_named and self.only_on_a_board:
+            return True
         public = {name for name in modules.outermost if name[0] != "_"} or {*modules.outermost}
         if modules.main or failure.subject not in public:
             is_essential = failure.subject in modules.main or ":" in failure.subject
@@ -132,6 +139,8 @@ class Importing:
             is_old = Version(self.platform.python_series) < Version("3.12")
             of_the_board = _OF_THE_BOARD | (_OF_THE_BOARD_BEFORE_3_12 if is_old else set())
             return not (module in of_the_board or self._is_an_extras(failure))
+        if self.only_on_a_board and not self.trial.timed_out:
+            return not _OF_A_DEVICE.search(failure.message)
         return bool(_FAULT_IN_THE_CODE.match(f"{failure.exception}: {failure.message}"))
 
     def _is_a_plain_library(self, module: str) -> bool:
@@ -159,6 +168,20 @@ class Importing:
 
     def _strangers_module(self, failure: ImportFailure) -> str:
         return "" if self._lacks_own_module(failure) else failure.missing_module.partition(".")[0]
+
+
+def on_a_board(importing: Importing, elsewhere: Trial, board: Board) -> Iterator[BuildWarning]:
+    """Yield what a board's kernel shows of a wheel, beyond what its trial showed `elsewhere`."""
+    trial, failed = importing.trial, {each.subject: each for each in elsewhere.failures}
+    failures = tuple(
+        each
+        for each in trial.failures
+        if each.subject not in failed or (_is_native(each) and not _is_native(failed[each.subject]))
+    )
+    unloadable = {k: v for k, v in trial.unloadable.items() if k not in elsewhere.unloadable}
+    trial = msgspec.structs.replace(trial, failures=failures, unloadable=unloadable)
+    for warning, _ in replace(importing, trial=trial, only_on_a_board=True).problems():
+        yield msgspec.structs.replace(warning, message=f"On {board.name}: {warning.message}")
 
 
 def importing_alone(subject: Subject) -> Iterator[Problem]:

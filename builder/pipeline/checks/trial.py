@@ -13,6 +13,7 @@ from typing import Self
 
 import msgspec
 
+from builder.boards import Board
 from builder.cache.store import Cache, digest
 from builder.environment.runtime import Installation, Piped, install
 from builder.environment.venv import PYTHON, PinnedWheel
@@ -21,6 +22,7 @@ from builder.events import Emit, Progress
 from builder.pipeline.context import BuildContext
 from builder.pipeline.debian_packages import packages_with
 from builder.sandbox.protocol import GUEST_CODE, HOME, Command
+from builder.sandbox.virtual_machine import Kernel
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
 from builder.targets.debian.locks import Packages
@@ -143,6 +145,7 @@ def try_imports(
     emit: Emit,
     *,
     commands_of: Collection[str],
+    board: Board | None = None,
 ) -> list[Trial]:
     """Import each wheel, with all installed. Raise if this machine keeps that from telling.
 
@@ -151,7 +154,8 @@ def try_imports(
     preparer, pins = ctx.preparer, [(each.pin.filename, each.pin.sha256) for each in wheels]
     present = {*packages}
     lock = preparer.runtime_lock(sorted(present), emit)
-    key = digest(_circumstances(ctx, lock), pins, sorted(commands_of))
+    kernel = ctx.kernels.kernel(board, emit) if board else None
+    key = digest(_circumstances(ctx, lock, kernel), pins, sorted(commands_of))
     if _may_reuse(ctx, lock) and (known := ctx.cache.load("imports", key, list[Trial])):
         return known
     installed = [
@@ -161,12 +165,13 @@ def try_imports(
     trials, pending = [Trial()] * len(wheels), list(range(len(wheels)))
     for _ in range(_MOST_ROUNDS):
         root = preparer.runtime_root(sorted(present), emit)
-        kept = _CleanImports(ctx.cache, _circumstances(ctx, root.lock), installed)
+        kept = _CleanImports(ctx.cache, _circumstances(ctx, root.lock, kernel), installed)
         may_reuse = _may_reuse(ctx, root.lock)
         tried = {at: trial for at in pending if may_reuse and (trial := kept.load(installed[at]))}
         if untried := [at for at in pending if at not in tried]:
             emit(Progress("Installing the wheels in the target"))
             with install(wheels, root, preparer.roots, ctx.settings) as installation:
+                installation = installation.on(board, ctx.kernels, emit)
                 fresh = _import_each(ctx, installation, [installed[at] for at in untried], emit)
             for at, trial in zip(untried, fresh, strict=True):
                 kept.save(installed[at], tried.setdefault(at, trial))
@@ -184,10 +189,10 @@ def try_imports(
     return trials
 
 
-def _circumstances(ctx: BuildContext, lock: Packages) -> str:
+def _circumstances(ctx: BuildContext, lock: Packages, kernel: Kernel | None) -> str:
     """Return a digest of all that an import depends on, but for the wheels."""
-    settings = ctx.settings
-    return digest(_FORMAT, __version__, ctx.target, lock, limits_for(settings), settings.engine)
+    limits, booted = limits_for(ctx.settings), kernel and (kernel.board, kernel.packages)
+    return digest(_FORMAT, __version__, ctx.target, lock, limits, ctx.settings.engine, booted)
 
 
 def _may_reuse(ctx: BuildContext, lock: Packages) -> bool:

@@ -1,0 +1,1 @@
+"""What starts a virtual machine, and what runs in it."""
