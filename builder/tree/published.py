@@ -9,7 +9,7 @@ import msgspec
 from builder.cache.store import digest
 from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, Cause
-from builder.events import Emit
+from builder.events import Emit, Progress
 from builder.index.candidate import Candidate
 from builder.pipeline.checks import examine
 from builder.pipeline.context import BuildContext
@@ -18,7 +18,7 @@ from builder.recipes.files import accepted_kinds
 from builder.records.model import BuildWarning
 from builder.version import __version__
 
-_FORMAT = 3
+_FORMAT = 4
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):
@@ -63,6 +63,7 @@ class PublishedWheelCheck:
         return self._ctx.preparer.locks.current(self._emit).created
 
     def _examine(self, candidate: Candidate, path: Path) -> Report:
+        self._emit(Progress("Checking the published wheels"))
         wheel = PinnedWheel.of(candidate.name, candidate.version, candidate.filename, path)
         try:
             found = examine(self._ctx, wheel, self._emit, may_import=self._may_import)

@@ -15,6 +15,7 @@ from builder.settings import Settings
 from builder.targets.debian.apt import Apt
 from builder.targets.debian.contents import Contents
 from builder.targets.debian.debs import Debs
+from builder.targets.debian.indexes import present_name
 from builder.targets.definition import AptSource
 from builder.util.files import sha256_of, walk
 from tests.support.index import Reply
@@ -66,6 +67,16 @@ def test_contents_in_each_place_and_with_either_padding(apt_for, suite, folder, 
     apt = apt_for({f"{folder}Contents-armhf": f"usr/lib/libz.so{gap}libs/libz-dev\n"}, suite)
     (found,) = Contents(apt.contents(), "arm-linux-gnueabihf").providers("library", "z")
     assert (found.package, found.path) == ("libz-dev", "usr/lib/libz.so")
+
+
+def test_the_present_name_of_another_suites_package(apt_for):
+    replaces = {"libz1t64": "libz1", "qml-state": "a (<< 2), libstate6", "libicu76": "libicu72"}
+    stanzas = (
+        f"{HASHED.replace('libz-dev', new)}Replaces: {old}\n" for new, old in replaces.items()
+    )
+    listed = apt_for({PACKAGES: "\n".join([HASHED, *stanzas])}).replaces()
+    found = [present_name(old, listed) for old in ("libz-dev", "libz1", "libstate6", "libicu72")]
+    assert found == ["libz-dev", "libz1t64", "qml-state", None]
 
 
 def test_a_package_without_a_sha256_is_not_left_out_of_the_lock(apt_for):

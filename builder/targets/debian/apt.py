@@ -47,7 +47,8 @@ _SIGNATURE_POLICY = """
 [hash_algorithms]
 sha1.second_preimage_resistance = "always"
 """
-_NAMES = "^Package: "
+_NAMES = "^(Package|Replaces): "
+_PACKAGE = re.compile(r"Package: (\S+)\n(?:Replaces: (.*))?")
 _RELATIONS = r"^(Package: |Binary: .*python3-|Build-Depends(-Arch)?: |Depends: )"
 # The few percent of a suite's files that a build can be missing.
 _WANTED_FILES = (
@@ -92,14 +93,15 @@ class Apt:
         fetch = partial(self._fetch_lines, _SOURCES, ["*_Packages*", "*_Sources*"], _RELATIONS)
         return self._cache.tree("contents", digest(self._key, _RELATIONS), fetch) / "contents"
 
-    def names(self) -> set[str]:
-        """Name every package in the lists. That is quicker than one question to apt."""
+    def replaces(self) -> dict[str, list[str]]:
+        """Name every package, with those whose files it takes over. That asks apt nothing."""
 
         def make(folder: Path) -> None:
             self._keep_lines(self._lists(), ["*_Packages*"], _NAMES, folder)
 
         listing = self._cache.tree("contents", digest(self._key, _NAMES), make) / "contents"
-        return set(listing.read_text(errors="replace").split()[1::2])
+        packages = _PACKAGE.findall(listing.read_text(errors="replace"))
+        return {name: re.findall(r"(?:^|,) *([^\s,(]+)", others) for name, others in packages}
 
     def _lists(self) -> Path:
         return self._cache.tree("apt-lists", self._key, self._update)

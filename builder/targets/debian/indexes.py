@@ -1,7 +1,9 @@
 """The large indexes of a target's suite, each fetched only when a build has a question for it."""
 
+import re
 import threading
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cache, cached_property
 
 from packaging.version import Version
 
@@ -50,7 +52,7 @@ class SuiteIndexes:
         index = self._apt(Locks(self._cache, self._settings, other)).contents()
         own, near = (each.sources[0].suite for each in (self._target, other))
         caveat = f"No verified Contents index of {own} can be had, so that of {near} is used."
-        return Contents(index, triplet, self._own_name), caveat
+        return Contents(index, triplet, cache(self._own_name)), caveat
 
     def _apt(self, locks: Locks) -> Apt:
         return locks.apt(self._locks.current(ignore).created)
@@ -69,10 +71,26 @@ class SuiteIndexes:
         return min(others, key=lambda t: abs(Version(t.platform.glibc).minor - glibc), default=None)
 
     def _own_name(self, package: str) -> str | None:
-        # The change to a 64-bit time_t renamed many libraries.
-        names = (package, f"{package}t64", package.removesuffix("t64"))
-        return next((name for name in names if name in self._listed), None)
+        return present_name(package, self._replaces)
 
     @cached_property
-    def _listed(self) -> set[str]:
-        return self._apt(self._locks).names()
+    def _replaces(self) -> dict[str, list[str]]:
+        return self._apt(self._locks).replaces()
+
+
+def present_name(package: str, replaces: Mapping[str, Sequence[str]]) -> str | None:
+    """Name the package of a suite that has the files of another suite's `package`."""
+    # The change to a 64-bit time_t renamed many libraries.
+    names = (package, f"{package}t64", package.removesuffix("t64"))
+    successors = (
+        name
+        for name, others in replaces.items()
+        if package in others
+        and not name.endswith(("-common", "-dev", "-doc"))
+        and _unversioned(name) != _unversioned(package)  # That one has another soname.
+    )
+    return next(filter(replaces.__contains__, names), None) or next(successors, None)
+
+
+def _unversioned(package: str) -> str:
+    return re.sub(r"t64$|[^a-z]", "", package)
