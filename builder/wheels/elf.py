@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any, BinaryIO
 
 from elftools.elf.elffile import ELFFile
@@ -128,7 +129,9 @@ def _archive_members(file: BinaryIO) -> Iterator[BinaryIO]:
 
 def _open(file: BinaryIO) -> Any:
     stream: Any = _RationedFile(file)
-    return ELFFile(stream)
+    elf: Any = ELFFile(stream)
+    elf.get_section = cache(elf.get_section)  # Each search for a section parses them all.
+    return elf
 
 
 def _digest(elf: Any, section: Any) -> str:

@@ -54,7 +54,8 @@ class Opened:
 def opened_libraries(wheel: WheelArchive, inspection: Inspection) -> Opened:
     tracer, texts, unnamed = _Tracer(wheel), list[str](), False
     for name, source in sources(wheel):
-        if _CALLS_A_LOADER.search(source):
+        # The pattern alone takes longer than all else that is done to a pure wheel.
+        if any(each.encode() in source for each in _LOADERS) and _CALLS_A_LOADER.search(source):
             for call, scope in tracer.file(name).calls:
                 if _name_of(call.func) in _LOADERS and call.args:
                     found = list(tracer.constants(call.args[0], scope, set()))
