@@ -96,7 +96,8 @@ class _Console:
     @property
     def is_single(self) -> bool:
         settings = self.request.settings
-        return len(self.request.entries) <= 1 and not (settings.deps or settings.with_debs)
+        has_summary = settings.deps or settings.with_debs or settings.system_package
+        return len(self.request.entries) <= 1 and not has_summary
 
     def run(self, *, dry: bool) -> int:
         if not (self.request.entries or self.request.skipped or self.request.lock):

@@ -9,19 +9,21 @@ from builder.errors import UsageError
 from builder.pipeline.context import open_context
 from builder.pipeline.history import LastFailure
 from builder.pipeline.shell import open_shell
+from builder.records.folder import WheelFolder
 from builder.resolve.spec import parse_spec
 from builder.settings import DECLARED, Group, Settings, names_in
 from builder.wheelhouse.shell import is_wheel_folder, open_wheelhouse_shell
 
 _FLAGS = (
     DECLARED.keys()
-    - (names_in(Group.WHEELHOUSE, Group.PROOF) - {"test_on"})
+    - (names_in(Group.WHEELHOUSE, Group.PROOF) - {"system_package", "test_on"})
     - {"log", "no_binary", "strict", "rebuild", "compile_cache"}
 )
 _FOR_A_FOLDER = (
     options.FETCHING
     | names_in(Group.TARGET, Group.LIMITS) - {"max_rounds", "max_depth"}
-    | {"python_mirror", "wheel_dir", "apt", "allow_network", "engine", "jobs", "test_on"}
+    | {"python_mirror", "wheel_dir", "apt", "allow_network", "engine", "jobs"}
+    | {"system_package", "test_on"}
 )
 
 
@@ -69,7 +71,11 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
             options.refuse_flags(_FLAGS - _FOR_A_FOLDER, "on a folder of wheels, which are built")
             # What the user's file adds to builds is not on the board.
             settings = settings if options.is_given("apt") else settings.replace(apt=())
+            if WheelFolder(Path(spec)).lock_file and not options.is_given("system_package"):
+                settings = settings.replace(system_package=())
             return open_wheelhouse_shell(Path(spec), words, settings, emit, greet_in_folder)
-        options.refuse_flags(["test_on"], "in a build's sandbox. It is for a folder of wheels")
+        options.refuse_flags(
+            ["system_package", "test_on"], "in a build's sandbox. It is for a folder of wheels"
+        )
         with open_context(settings) as ctx:
             return open_shell(ctx, parse_spec(spec), words, emit, greet)

@@ -21,9 +21,10 @@ _MOST_NAMED = 8
 
 def show_wheelhouse(house: Wheelhouse, platform: Platform, *, err: bool) -> None:
     rows = [*map(_row, house.members), *sorted(map(_failed_row, house.failures))]
+    rows += ((d.name, d.version, "from apt", d.package) for d in house.system_distributions)
     _show_table([("Package", "Version", "Result", "Notes"), *rows], err=err)
-    counts = Counter(row[2] for row in rows)
-    tally = ", ".join(f"{counts[each]} {each}" for each in (*Origin, "failed") if counts[each])
+    counts, results = Counter(row[2] for row in rows), (*Origin, "from apt", "failed")
+    tally = ", ".join(f"{counts[each]} {each}" for each in results if counts[each])
     colour = "red" if house.failures else "green"
     say(
         f"{tally or 'nothing'}, in {house.folder}",
@@ -82,9 +83,8 @@ def show_dry_run(
         if as_json and change.kind is Kind.REMOVED:
             _print_step(target, change.name, change.old, "remove", "", change)
     _show_table(rows, err=as_json)
-    if any(change.kind is not Kind.ADDED for change in by_name.values()) or len(by_name) < len(
-        steps
-    ):
+    wheels = [step for step in steps if step.action != "use"]
+    if any(each.kind is not Kind.ADDED for each in by_name.values()) or len(by_name) < len(wheels):
         for change in by_name.values():
             say(_described(change), label=f"would be {change.kind}:", err=as_json)
     if changes == []:

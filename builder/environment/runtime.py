@@ -104,10 +104,15 @@ class Installation:
 
 @contextmanager
 def install(
-    wheels: Sequence[PinnedWheel], root: Root, roots: Roots, settings: Settings
+    wheels: Sequence[PinnedWheel],
+    root: Root,
+    roots: Roots,
+    settings: Settings,
+    *,
+    sees_system: bool = False,
 ) -> Iterator[Installation]:
     with roots.cache.scratch("venv") as folder:
-        Venv(folder, root, roots, settings).install(wheels, ignore)
+        Venv(folder, root, roots, settings, sees_system=sees_system).install(wheels, ignore)
         yield Installation(root, roots, folder, settings)
 
 

@@ -51,8 +51,16 @@ class Venv:
     """A virtual environment in `folder`, which is to be used at `prefix`."""
 
     def __init__(
-        self, folder: Path, root: Root, roots: Roots, settings: Settings, prefix: str = VENV
+        self,
+        folder: Path,
+        root: Root,
+        roots: Roots,
+        settings: Settings,
+        prefix: str = VENV,
+        *,
+        sees_system: bool = False,
     ) -> None:
+        """With `sees_system`, Debian's modules can be imported too, after its own."""
         self.folder = folder
         self._prefix = prefix
         self._root = root
@@ -64,8 +72,8 @@ class Venv:
         make_folder(folder / "bin")
         for name in {"python", "python3", f"python{root.platform.python_series}", python}:
             (folder / "bin" / name).symlink_to(root.python.path)
-        configuration = "home = {}/bin\ninclude-system-site-packages = false\nversion = {}\n"
-        values = root.platform.python_prefix, root.platform.python
+        configuration = "home = {}/bin\ninclude-system-site-packages = {}\nversion = {}\n"
+        values = root.platform.python_prefix, str(sees_system).lower(), root.platform.python
         put_file(folder, "pyvenv.cfg", configuration.format(*values))
 
     def install(self, wheels: Sequence[PinnedWheel], emit: Emit) -> None:

@@ -38,7 +38,9 @@ def install(
     names = {member.name for member in members}
     wheels = [each for each in pinned_wheels(app.house, ctx) if each.pin.name in names]
     with ctx.cache.scratch("pack") as linked:
-        Venv(linked, root, ctx.preparer.roots, ctx.settings, prefix).install(wheels, ignore)
+        roots, sees_system = ctx.preparer.roots, app.house.sees_system
+        venv = Venv(linked, root, roots, ctx.settings, prefix, sees_system=sees_system)
+        venv.install(wheels, ignore)
         # Those files are hard links into the cache, and must not be changed.
         shutil.copytree(linked, folder, symlinks=True)
     for entry in walk(folder):

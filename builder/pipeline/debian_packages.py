@@ -1,7 +1,7 @@
 """Which Debian packages, at which versions, a wheel needs or holds a copy of."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from posixpath import basename
 
@@ -13,6 +13,8 @@ from builder.pipeline.context import BuildContext
 from builder.records.model import Wheel
 from builder.targets.configure import owners
 from builder.targets.debian.locks import Packages
+from builder.targets.debian.python_modules import SystemModules, read_system_modules
+from builder.targets.in_place import require_installed
 from builder.targets.prepared import Preparer
 from builder.targets.roots import Root
 from builder.util.files import sha256_of
@@ -21,6 +23,7 @@ from builder.wheels.contents import library_stem
 from builder.wheels.opened import Opened
 
 _LIBRARY = re.compile(r"lib[\w.+-]+\.so[.\d]*")
+_MODULE = re.compile(r"\w{1,100}", re.ASCII)
 
 
 def needed_packages(ctx: BuildContext, names: Collection[str], known: Packages = ()) -> Packages:
@@ -34,15 +37,43 @@ def needed_packages(ctx: BuildContext, names: Collection[str], known: Packages =
     return tuple(found[name] for name in sorted({*names} & found.keys()))
 
 
-def named_packages(ctx: BuildContext, names: Sequence[str], flag: str, emit: Emit) -> Packages:
-    """Lock a board that has the packages which `flag` names. Raise UsageError if none can."""
+def require_packages(ctx: BuildContext, names: Sequence[str], flag: str, emit: Emit) -> None:
+    """Raise unless a board can have the packages that `flag` names."""
+    if ctx.settings.engine == "none":
+        require_installed(names, rust=False)
+        return
     try:
-        return ctx.preparer.locks.runtime(ctx.preparer.locks.current(emit), names)
+        ctx.preparer.locks.runtime(ctx.preparer.locks.current(emit), names)
     except BuildFailure as failure:
         if failure.cause is not Cause.MISSING_SYSTEM_PACKAGE:
             raise
         hint = "Check the name. For another archive than Debian's, add it to a target's file."
         raise UsageError(f"{flag}: {failure.message}", hint=hint, lines=failure.lines) from None
+
+
+def system_modules(ctx: BuildContext, emit: Emit) -> SystemModules:
+    """Read what --system-package brings."""
+    if not (names := ctx.settings.system_package):
+        return SystemModules()
+    return read_system_modules(ctx.preparer.runtime_root(sorted(names), emit).path, names)
+
+
+def packages_with_modules(ctx: BuildContext, modules: Iterable[str], emit: Emit) -> dict[str, str]:
+    """Name the Debian package of each top-level module that has one, as far as can be told."""
+    found: dict[str, str] = {}
+    if ctx.target.platform.python_archive or ctx.settings.engine == "none":
+        return found
+    with suppress(BuildFailure):  # The package lists may be out of reach.
+        for module in filter(_MODULE.fullmatch, modules):
+            # Debian's policy names a package after its module. The index has only compiled ones.
+            if package := ctx.preparer.locks.newest(
+                [f"python3-{module.lower().replace('_', '-')}"]
+            ):
+                found[module] = package.name
+            else:
+                for provider in ctx.preparer.contents(emit).providers("module", module)[:1]:
+                    found[module] = provider.package
+    return found
 
 
 def packages_with(libraries: Opened, preparer: Preparer, emit: Emit) -> list[str]:

@@ -54,11 +54,13 @@ def conclude(
     settings, name = ctx.settings, record.package
     # Another distribution may bring what this one lacks. Whoever installs them together will see.
     is_alone = top_level and not settings.deps
+    may_be_from_apt = is_alone and settings.system_package and any(w.lacks for w in record.warnings)
+    from_apt = _system_modules(ctx, emit) if may_be_from_apt else ()
     warnings = [
         each
         for each in record.warnings
-        if (is_alone or not each.lacks)
-        and (settings.verify or each.kind != WarningKind.UNREPRODUCIBLE)
+        if not each.lacks or (is_alone and each.lacks not in from_apt)
+        if (settings.verify or each.kind != WarningKind.UNREPRODUCIBLE)
     ]
     accept = accepted_kinds(settings, name, record.version, record.target) if warnings else ()
     marked, failure = judge(warnings, settings, accept)
@@ -82,6 +84,12 @@ def conclude(
         emit(events.WheelCreated(name, wheel.filename, wheel.size, wheel.sha256, folder))
     emit(events.Failed(name, record.failure.error()) if record.failure else events.Succeeded(name))
     return record
+
+
+def _system_modules(ctx: BuildContext, emit: Emit) -> Collection[str]:
+    from builder.pipeline.debian_packages import system_modules  # Slow, and seldom needed.
+
+    return system_modules(ctx, emit).modules
 
 
 def _flags(warnings: Iterable[BuildWarning]) -> str:

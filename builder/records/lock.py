@@ -24,7 +24,14 @@ from builder.platforms import Platform, Word
 from builder.records.inputs import DebianLine, Inputs, LockTable, SourceInput
 from builder.records.model import BuildWarning, Filename, TestRun, Verdict, Wheel
 from builder.records.recipe import PackageName
-from builder.records.wheelhouse import Member, NeededPackage, Origin, Tested, Wheelhouse
+from builder.records.wheelhouse import (
+    Member,
+    NeededPackage,
+    Origin,
+    SystemDistribution,
+    Tested,
+    Wheelhouse,
+)
 from builder.util.url_secrets import is_whole
 from builder.util.userfiles import convert, read_toml
 
@@ -57,6 +64,8 @@ class _PackageTable(LockTable, frozen=True, kw_only=True):
 class _WheelhouseTable(LockTable, frozen=True, kw_only=True):
     target: Word
     apt: tuple[PackageName, ...]
+    system_packages: tuple[NeededPackage, ...] = ()
+    system_distributions: tuple[SystemDistribution, ...] = ()
     requested: tuple[str, ...] = ()
     own_indexes: bool = False
     find_links: tuple[_Below, ...] = ()
@@ -85,6 +94,8 @@ def read_lock(path: Path) -> Wheelhouse:
         requested=table.requested,
         own_indexes=table.own_indexes,
         find_links=table.find_links,
+        system_packages=table.system_packages,
+        system_distributions=table.system_distributions,
         platform=table.platform,
         lock=path,
         test=Tested(table.test) if table.test else None,
@@ -107,6 +118,8 @@ def lock_text(house: Wheelhouse, platform: Platform, machines: Iterable[str]) ->
     table = _WheelhouseTable(
         target=house.target,
         apt=tuple(house.apt_dependencies),
+        system_packages=house.system_packages,
+        system_distributions=house.system_distributions,
         requested=house.requested,
         own_indexes=house.own_indexes,
         find_links=house.find_links,

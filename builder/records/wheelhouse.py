@@ -109,6 +109,14 @@ class Member:
         return tuple(package.name for package in self.needs)
 
 
+class SystemDistribution(msgspec.Struct, frozen=True):
+    """A distribution that the application requires, and gets from a Debian package."""
+
+    name: Word
+    version: str
+    package: PackageName
+
+
 @dataclass(frozen=True)
 class Tested:
     """How the test command went."""
@@ -131,6 +139,9 @@ class Wheelhouse:
     """Whether they were looked for in places that the user named."""
     find_links: tuple[str, ...] = ()
     """Those of the places that are below the working folder."""
+    system_packages: tuple[NeededPackage, ...] = ()
+    """What --system-package names. If there are any, environments see the system's modules."""
+    system_distributions: tuple[SystemDistribution, ...] = ()
     platform: Platform | None = None
     lock: Path | None = None
     pins: Path | None = None
@@ -154,8 +165,16 @@ class Wheelhouse:
         return {canonicalize_name(Requirement(text).name) for text in self.requested}
 
     @property
+    def needs(self) -> list[NeededPackage]:
+        return [*self.system_packages, *(each for member in self.members for each in member.needs)]
+
+    @property
     def apt_dependencies(self) -> list[str]:
-        return sorted({name for member in self.members for name in member.apt_dependencies})
+        return sorted({package.name for package in self.needs})
+
+    @property
+    def sees_system(self) -> bool:
+        return bool(self.system_packages)
 
     @property
     def has_failed(self) -> bool:

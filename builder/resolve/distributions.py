@@ -55,6 +55,7 @@ class Distributions:
         finder: Finder,
         build: Callable[[Candidate], Path],
         installed: Iterable[Resolved],
+        present: Mapping[Candidate, Metadata],
         hashes: Mapping[str, Collection[str]],
         reject: Callable[[Candidate, Path], str | None] | None,
         presume: Callable[[Candidate, Path], Metadata] | None,
@@ -69,7 +70,7 @@ class Distributions:
         self._lock = threading.Lock()
         self._slots = threading.Semaphore(_DOWNLOADS_AT_ONCE)
         self._jobs: dict[Candidate, Job[_Reading]] = {}
-        self._readings: dict[Candidate, _Reading] = {}
+        self._readings = {each: _Reading(metadata) for each, metadata in present.items()}
         self._installed = {each.candidate: each.path for each in installed}
         self._accepted = set(self._installed)
         self._trial_builds: Counter[str] = Counter()

@@ -31,6 +31,7 @@ def resolve(
     build: Callable[[Candidate], Path],
     constraints: Sequence[Requirement] = (),
     installed: Sequence[Resolved] = (),
+    present: Iterable[Metadata] = (),
     preferred: Mapping[str, Version] = {},
     as_of: datetime | None = None,
     provided: Container[str] = (),
@@ -48,7 +49,8 @@ def resolve(
 
     `build` makes a wheel of an sdist. `installed` are kept where they fit, `preferred` versions
     are tried first, and a project counts as satisfied if its normalised name is in `provided`.
-    What `locked` projects require is not looked at.
+    What `locked` projects require is not looked at. `present` are like `installed`, but have no
+    wheel, and so are not in the result.
 
     Releases later than `as_of` are a last resort, oldest first. `hashes` has the
     `sha256:HEX` that each project's file may have. `reject` gives a reason to pass over a published
@@ -65,9 +67,13 @@ def resolve(
 
     if not local_files:
         _refuse_local_files(filter(finder.applies, requirements))
+    fileless = {
+        Candidate(name=each.name, version=each.version, filename="", url=""): each
+        for each in present
+    }
     policy = Policy(
         constraints=_by_project(filter(finder.applies, constraints)),
-        installed={each.candidate.name: each.candidate for each in installed},
+        installed={each.name: each for each in (*fileless, *(r.candidate for r in installed))},
         preferred={canonicalize_name(name): version for name, version in preferred.items()},
         provided=provided,
         locked=frozenset(map(canonicalize_name, locked)),
@@ -77,7 +83,9 @@ def resolve(
         hashes={canonicalize_name(name): allowed for name, allowed in hashes.items()},
         require_hashes=require_hashes,
     )
-    distributions = Distributions(finder, build, installed, policy.hashes, reject, presume, report)
+    distributions = Distributions(
+        finder, build, installed, fileless, policy.hashes, reject, presume, report
+    )
     provider = Provider(finder, distributions, policy, report)
     resolver: Resolver[Need, Choice, Key] = Resolver(provider, BaseReporter())
     roots = provider.roots(requirements)
@@ -88,7 +96,8 @@ def resolve(
             result = resolver.resolve(roots, max_rounds=finder.settings.max_rounds + 1)
             choices = result.mapping
             order = _install_order(choices, result.graph.iter_edges())
-            wheels = distributions.wheels([choices[name, ()].candidate for name in order])
+            candidates = (choices[name, ()].candidate for name in order)
+            wheels = distributions.wheels([each for each in candidates if each not in fileless])
             break
         except Revised:
             continue

@@ -52,8 +52,12 @@ def bill_of_materials(
     distributions: Sequence[Distribution],
     debs: Sequence[BundledDeb] = (),
     requested: Collection[str] = (),
+    system: Sequence[tuple[NeededPackage, str | None]] = (),
 ) -> str:
-    """Return CycloneDX 1.6 JSON. `requested` are the projects that were asked for, if known."""
+    """Return CycloneDX 1.6 JSON. `requested` are the projects that were asked for, if known.
+
+    `system` are the Debian packages whose modules are used, each with its suite.
+    """
     parts = _Parts()
     wheels = [parts.add_distribution(each) for each in distributions]
     for wheel, requirements in zip(wheels, applying_requirements(distributions), strict=True):
@@ -63,6 +67,7 @@ def bill_of_materials(
     for deb in debs:
         part = parts.add_debian("bundled", deb.package, deb.suite)
         part.component.licenses = list(map(named_licence, deb.licences))
+    used = {parts.add_debian("needed", *each).ref for each in system}
     shipped = [part for part in parts.by_ref.values() if part.roles != {_BUILD_INPUT}]
     bom = Bom(components=[part.finish() for part in parts.by_ref.values()])
     bom.metadata.timestamp = None  # type: ignore[assignment]  # It would differ each time.
@@ -70,6 +75,7 @@ def bill_of_materials(
     bom.metadata.tools.components.add(tool)
     edges = {part.ref: part.depends_on for part in shipped}
     edges[_SUBJECT] = {p.ref for p in shipped if p.roles & {"distribution", "bundled", _SYSTEM}}
+    edges[_SUBJECT] |= used
     bom.metadata.component = subject = _subject(wheels, requested)
     refs = {each.bom_ref.value: each.bom_ref for each in (subject, *bom.components)}
     bom.dependencies = [

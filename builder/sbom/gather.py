@@ -10,7 +10,7 @@ from builder.records.archive import Location, open_location
 from builder.records.folder import WheelFolder, wheel_folders
 from builder.records.model import Record
 from builder.records.storage import parse_record, read_record_bytes, require_built
-from builder.records.wheelhouse import Wheelhouse
+from builder.records.wheelhouse import NeededPackage, Wheelhouse
 from builder.sbom.bill import BundledDeb, bill_of_materials
 from builder.sbom.debian import licence_names
 from builder.sbom.distribution import Distribution, read_distribution
@@ -27,19 +27,21 @@ def bill_for(path: Path, settings: Settings) -> str:
             return bill_of_wheel(record, _wheel_of(record, location, cache), settings)
         found: list[Distribution] = []
         debs: list[BundledDeb] = []
+        system: list[tuple[NeededPackage, str | None]] = []
         requested: set[str] = set()
         for folder in wheel_folders(location.path):
             if folder.lock_file:
                 house = folder.read()
                 own = list(_locked(house, location, settings))
                 requested.update(house.roots)
+                system += ((each, own[0].suite if own else None) for each in house.system_packages)
             else:
                 own = list(_unlocked(folder, location, settings))
             found += own
             debs += _debs_in(folder, own[0].suite if own else None)
     if not found:
         raise UsageError(f"{path} has no wheels.", hint="Name the --wheel-dir of a run.")
-    return bill_of_materials(found, debs, requested)
+    return bill_of_materials(found, debs, requested, system)
 
 
 def bill_of_wheel(record: Record, wheel: Path, settings: Settings) -> str:

@@ -109,6 +109,11 @@ class Settings(
         "Under --deps, let this package leave the lock's version, and move only what that takes.",
         About(Group.WHEELHOUSE, "NAME", "flask", short="-P"),
     ] = ()
+    system_package: Annotated[
+        Strings,
+        "Take this Debian package from apt, and let the application import its Python modules.",
+        About(Group.WHEELHOUSE, "NAME", "python3-gi", set_by=_PROJECT),
+    ] = ()
     test_command: Annotated[
         str | None,
         "Run this in the target, with the wheels installed.",

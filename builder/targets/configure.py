@@ -25,7 +25,8 @@ TWIN = "/.twin"
 _MOUNT_POINTS = (BUILD, VENV, HOOKS, HOST_TOOLS, EMULATED, VENDOR, TWIN, GUEST_CODE, HOME)
 _SYSTEM_FOLDERS = ("/dev", "/proc", "/sys", "/tmp", "/var/tmp", "/usr/local/bin")
 
-_DPKG = "var/lib/dpkg"
+DIST_PACKAGES = "/usr/lib/python3/dist-packages"
+DPKG = "var/lib/dpkg"
 _CERTIFICATES = "/usr/share/ca-certificates/mozilla"
 
 
@@ -95,9 +96,9 @@ def assemble(root: Path, packages: dict[str, Path], platform: Platform) -> None:
     status = []
     for name, tree in packages.items():
         files = link_tree(tree / "data", root)
-        put_file(root, f"{_DPKG}/info/{name}.list", os.fsencode("\n".join([*files, ""])))
+        put_file(root, f"{DPKG}/info/{name}.list", os.fsencode("\n".join([*files, ""])))
         status.append(_control_file(tree, "control").rstrip() + "\nStatus: install ok installed\n")
-    put_file(root, f"{_DPKG}/status", "\n".join(status))
+    put_file(root, f"{DPKG}/status", "\n".join(status))
     _choose_alternatives(root, [_control_file(tree, "postinst") for tree in packages.values()])
     make_mount_points(root)
 
@@ -119,7 +120,7 @@ def add_own_files(root: Path, platform: Platform, *, plain: bool = False) -> Non
 def owners(root: Path, filenames: Sequence[str]) -> dict[str, str]:
     """The package of `root` that has a file of each name, where one has."""
     found: dict[str, str] = {}
-    for listing in sorted(resolve_inside(root, f"{_DPKG}/info").glob("*.list")):
+    for listing in sorted(resolve_inside(root, f"{DPKG}/info").glob("*.list")):
         files = listing.read_bytes()
         for filename in filenames:
             if os.fsencode(f"/{filename}\n") in files:

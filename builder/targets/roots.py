@@ -17,7 +17,7 @@ from builder.sandbox.guest_view import GUEST_SOURCES, guest_view
 from builder.sandbox.protocol import GUEST_CODE, Engine, Limits, Mount, SandboxSpec
 from builder.sandbox.session import check_tool
 from builder.targets import configure, start_files
-from builder.targets.configure import BUILD, HOST_TOOLS, SHIMS, VENDOR
+from builder.targets.configure import BUILD, DIST_PACKAGES, DPKG, HOST_TOOLS, SHIMS, VENDOR
 from builder.targets.debian.debs import Debs
 from builder.targets.debian.locks import Packages
 from builder.targets.host_speed.relocate import relocate
@@ -129,6 +129,8 @@ class Roots:
             if others:
                 self._replace_start_files(root, others)
             self._compile_standard_library(root)
+            if plain and not self._python:
+                self._compile_debians_modules(root)
 
         self.cache.keep(package.sha256 for package in lock)  # The record will pin them.
         files = configure.own_files(self._platform, plain=plain)
@@ -209,6 +211,20 @@ class Roots:
             self.compile_bytecode(root, resolve_inside(root.path, folder), folder, output)
 
         link_tree(self.cache.tree("bytecode", key, make), root.path, folder)
+
+    def _compile_debians_modules(self, root: Root) -> None:
+        """Do as their packages would when they are installed. Under QEMU, it takes much longer."""
+        modules = resolve_inside(root.path, DIST_PACKAGES)
+
+        def make(output: Path) -> None:
+            self.compile_bytecode(root, modules, DIST_PACKAGES, output)
+
+        if any(modules.rglob("*.py")):
+            lists = resolve_inside(root.path, f"{DPKG}/info").glob("*.list")
+            owners = {each.stem for each in lists if DIST_PACKAGES.encode() in each.read_bytes()}
+            parts = [package for package in root.lock if package.name in owners]
+            key = digest(root.python.name, lock_digest(parts))
+            link_tree(self.cache.tree("bytecode", key, make), root.path, DIST_PACKAGES)
 
 
 def among_tools(path: str) -> str:

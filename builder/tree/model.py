@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -11,11 +12,14 @@ from builder.errors import BuildFailure
 from builder.index.metadata import Metadata
 from builder.index.urls import shown
 from builder.platforms import Platform
+from builder.records.wheelhouse import SystemDistribution
 from builder.resolve.graph import Edge, edges
 from builder.resolve.resolved import Resolved
+from builder.targets.debian.python_modules import SystemModules
 from builder.tree.buildable import Buildable, Outcome
 from builder.tree.prediction import Evidence
 from builder.tree.published import Report
+from builder.tree.shadowing import present_in
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +69,23 @@ class Tree:
     """What only another kernel needs, and cannot be had."""
     passed_over: Mapping[tuple[str, Version], str] = field(default_factory=dict)
     """For each release with an unfit published wheel, the reason."""
+    system: SystemModules = field(default_factory=SystemModules)
+
+    @cached_property
+    def _present(self) -> dict[str, Metadata]:
+        return present_in(self.system, self.platform)
+
+    @property
+    def from_system(self) -> tuple[SystemDistribution, ...]:
+        """List the projects that are required, and that Debian's packages have."""
+        if not self._present:
+            return ()
+        wanted = {*self.roots, *(edge.project for edge in self.edges())} - self.nodes.keys()
+        return tuple(
+            SystemDistribution(name, str(found.version), self.system.owners[name].name)
+            for name, found in sorted(self._present.items())
+            if name in wanted
+        )
 
     @property
     def failures(self) -> dict[str, BuildFailure]:
@@ -77,6 +98,9 @@ class Tree:
         """Check every requirement, as `pip check` would under each kernel of the target."""
         for edge in self.edges():
             held, wanted = self.nodes.get(edge.project), edge.requirement.specifier
+            debians = None if held else self._present.get(edge.project)
+            if debians and wanted.contains(debians.version, prereleases=True):
+                continue
             if not held or (held.version and not wanted.contains(held.version, prereleases=True)):
                 yield Unmet(edge, held)
 
@@ -103,4 +127,5 @@ class Tree:
         node = self.nodes.get(project)
         if node and node.outcome and node.outcome.declared:
             return node.outcome.declared
-        return (node and node.metadata and node.metadata.requirements) or ()
+        metadata = node.metadata if node else self._present.get(project)
+        return (metadata and metadata.requirements) or ()

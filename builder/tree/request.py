@@ -17,7 +17,7 @@ from builder.index.links import Link
 from builder.index.pins import pinned_version
 from builder.index.urls import shown
 from builder.platforms import Platform
-from builder.recipes.files import recipe_from_flags
+from builder.recipes.files import debian_names, recipe_from_flags
 from builder.records.wheelhouse import Wheelhouse
 from builder.resolve.entries import Entry, Selection, parse_entry
 from builder.resolve.graph import kernels_of
@@ -178,7 +178,8 @@ def read_requests(
     requests = []
     for name, target in targets.values():
         folder = settings.wheel_dir / target.name if len(targets) > 1 else settings.wheel_dir
-        own = settings.replace(target=(name,), wheel_dir=folder)
+        system = system_packages(target, settings, locks.get(target.name))
+        own = settings.replace(target=(name,), wheel_dir=folder, system_package=system)
         taken = [lock.lock for lock in locks.values() if lock.target in targets]
         others = [file for file in files if file.path not in taken]
         request = _request(target, own, others, limits)
@@ -192,6 +193,18 @@ def read_files(paths: Iterable[Path], settings: Settings) -> list[RequirementsFi
     files = [read_requirements(path, chosen) for path in paths]
     _check_offered(chosen, files)
     return files
+
+
+def system_packages(target: Target, settings: Settings, lock: Wheelhouse | None) -> tuple[str, ...]:
+    """List what --system-package names, and what it named when the `lock` was made."""
+    locked = (package.name for package in lock.system_packages) if lock else ()
+    names = debian_names([*settings.system_package, *locked], "--system-package")
+    if names and target.platform.python_archive:
+        raise UsageError(
+            f"--system-package is not for {target.name}: Debian's modules are for its own Python.",
+            hint="Choose a target whose Debian has the Python that you need.",
+        )
+    return tuple(sorted(names))
 
 
 def _upgrades(settings: Settings) -> dict[str, Requirement]:

@@ -7,7 +7,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from builder.errors import BuildFailure
+from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Event, Progress, Warned
 from builder.index.candidate import Candidate
 from builder.index.finder import Finder
@@ -17,7 +17,9 @@ from builder.resolve.failures import ProjectFailure
 from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolved import Resolved
 from builder.resolve.resolver import resolve
+from builder.targets.debian.python_modules import SystemModules
 from builder.tree.request import Request
+from builder.tree.shadowing import Shadowing, harmful_versions, present_in
 
 Held = Mapping[Resolved, Collection[str]]
 """Wheels that are at hand, each with the extras that are asked of it."""
@@ -33,6 +35,7 @@ class Resolution:
         self,
         request: Request,
         finder: Finder,
+        system: SystemModules,
         *,
         presume: Callable[[Candidate, Path], Metadata],
         reject: Callable[[Candidate, Path], str | None],
@@ -48,13 +51,16 @@ class Resolution:
         self._kept = request.kept
         self._offline = settings.offline
         self._emit = emit
+        self._system = system
+        self._platform = finder.platform
+        self._constraints = [*request.constraints, *read_constraints(settings.constraint)]
         self._resolve = partial(
             resolve,
             finder=finder.with_lock(LockedFiles(request.locked_files)),
             build=build,
             presume=presume,
             reject=reject,
-            constraints=[*request.constraints, *read_constraints(settings.constraint)],
+            present=present_in(system, finder.platform).values(),
             locked=request.locked,
             preferred=request.preferred,
             emit=self._listen,
@@ -77,18 +83,23 @@ class Resolution:
         ]
         # A conflict may have come from a wrong presumption, so each is tried anew.
         self.unresolved = {name: f for name, f in self.unresolved.items() if f.cause.transient}
+        ruled_out: list[Shadowing] = []
         while True:
             try:
                 self.chosen = self._resolve(
                     [*pins, *self._roots, *more],
+                    constraints=[*self._constraints, *(each.allowed for each in ruled_out)],
                     installed=[*self._kept, *held],
                     provided=[*self._provided, *provided, *self.unresolved],
                 )
-                return
+                versions = {each.candidate.name: each.candidate.version for each in self.chosen}
+                if not (harmful := list(harmful_versions(versions, self._system, self._platform))):
+                    return
+                ruled_out += harmful
             except ProjectFailure as failure:
                 if failure.project in self.unresolved:
                     raise
-                self.unresolved[failure.project] = failure
+                self.unresolved[failure.project] = _explained(failure, ruled_out)
             outages = [each for each in self.unresolved.values() if each.cause.transient]
             if len(outages) > _MOST_OUTAGES and not self._offline:
                 self._give_up(outages[-1])
@@ -106,3 +117,11 @@ class Resolution:
         # Which extras an sdist has is known only once it is built. The finished tree tells.
         if not (isinstance(event, Warned) and event.kind == "extra"):
             self._emit(event)
+
+
+def _explained(failure: ProjectFailure, ruled_out: Sequence[Shadowing]) -> ProjectFailure:
+    """Say so where a project fails because its version would break one of Debian's."""
+    for each in ruled_out if failure.cause is Cause.UNRESOLVABLE else ():
+        if each.project == failure.project:
+            return ProjectFailure(each.project, each.failure(failure))
+    return failure

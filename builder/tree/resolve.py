@@ -22,6 +22,7 @@ from builder.index.pins import pinned_version
 from builder.index.repositories import is_private
 from builder.index.urls import url_of
 from builder.pipeline.context import BuildContext
+from builder.pipeline.debian_packages import system_modules
 from builder.resolve.entries import Entry
 from builder.resolve.requirements_file import read_constraints
 from builder.resolve.resolved import Resolved
@@ -89,7 +90,8 @@ class TreeResolver:
         self._remote: dict[Candidate, Buildable] = {}
         self._wanted: set[Buildable] = set()
         self._is_stale = False
-        self.tree = Tree(ctx.target.platform, passed_over=self._passed_over)
+        system = system_modules(ctx, emit)
+        self.tree = Tree(ctx.target.platform, passed_over=self._passed_over, system=system)
 
     def gather(self, request: Request, held: Held) -> dict[str, Node]:
         """Resolve and build a request's projects, less the wheels that are `held`."""
@@ -98,6 +100,7 @@ class TreeResolver:
         resolution = Resolution(
             request,
             self._ctx.finder,
+            self.tree.system,
             presume=self._predictor.presume,
             reject=self._reject,
             build=lambda candidate: self._build_at_once(self._buildable(candidate, request)),

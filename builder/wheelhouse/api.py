@@ -3,9 +3,10 @@
 Each step is imported only when it is needed, since that takes longer than a repeated request does.
 """
 
+from builder.events import Emit
 from builder.pipeline.context import BuildContext, open_context
 from builder.provenance.files import signer_for
-from builder.records.wheelhouse import Member, Wheelhouse
+from builder.records.wheelhouse import Member, NeededPackage, Wheelhouse
 from builder.tree.buildable import Buildable
 from builder.tree.request import Request
 from builder.tree.schedule import Builds, Observer
@@ -28,11 +29,9 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
         ctx.cache.scratch("wheelhouse") as staging,
     ):
         forget_failed_test(settings.wheel_dir, ctx.cache)
-        if request.test.apt:  # A slip in a name should not wait for the builds.
-            from builder.pipeline.debian_packages import named_packages
-
-            with observer.watch("test") as emit:
-                named_packages(ctx, request.test.apt, "--test-apt", emit)
+        if request.test.apt or settings.system_package:
+            with observer.watch("wheelhouse") as emit:
+                check_debian_names(request, ctx, emit)
         destination = Destination(settings.wheel_dir, staging, ctx.cache)
         if settings.deps:
             from builder.wheelhouse.making import make_wheelhouse
@@ -41,12 +40,22 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
         return _build_named(request, ctx, observer, destination)
 
 
+def check_debian_names(request: Request, ctx: BuildContext, emit: Emit) -> None:
+    """Refuse a Debian package that the target lacks, so that the slip does not wait for builds."""
+    from builder.pipeline.debian_packages import require_packages
+
+    flags = {"--system-package": ctx.settings.system_package, "--test-apt": request.test.apt}
+    for flag in filter(flags.get, flags):
+        require_packages(ctx, flags[flag], flag, emit)
+
+
 def _build_named(
     request: Request, ctx: BuildContext, observer: Observer, destination: Destination
 ) -> Wheelhouse:
     """Build each named package straight into the wheel folder."""
     settings = ctx.settings
-    house = Wheelhouse(ctx.target.name, settings.wheel_dir)
+    system = tuple(map(NeededPackage, settings.system_package))
+    house = Wheelhouse(ctx.target.name, settings.wheel_dir, system_packages=system)
     wanted = [Buildable.of(entry, request) for entry in request.distinct_entries()]
     with Reporter(observer, waits=bool(settings.test_command), members=house.members) as reporter:
         with (

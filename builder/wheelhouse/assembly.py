@@ -33,9 +33,10 @@ from builder.tree.resolve import TreeResolver, resolve_tree
 from builder.tree.schedule import Builds, Observer
 from builder.util.files import atomic_copy
 from builder.util.url_secrets import without_secrets
-from builder.wheelhouse.imports import check_imports
+from builder.wheelhouse.imports import check_imports, numpy_of
 from builder.wheelhouse.requirements import check_requirements
 from builder.wheelhouse.restore import Restored, accepted_in, remember_build, restore
+from builder.wheelhouse.shadowing import check_shadowing
 from builder.wheelhouse.updates import (
     around_lock,
     as_text,
@@ -65,6 +66,8 @@ def assemble(
         assembly.add(tree.nodes.values(), whole, builds, restored)
         house = assembly.house
         _describe(house, request, tree, earlier)
+        house.system_packages = _needs(ctx, ctx.settings.system_package)
+        house.system_distributions = tree.from_system
         found = assembly.import_all()
         if assembly.rebuild_for_numpy(found, tree, builds):
             found = assembly.import_all()
@@ -72,6 +75,7 @@ def assemble(
             found = [(member, each) for member, each in found if not each.lacks]
         else:
             found += check_requirements(house, tree, request)
+            found += check_shadowing(house, tree.system, ctx, emit)
         for member in list(house.members):
             own = [warning for subject, warning in found if subject is member]
             assembly.settle(member, own, builds)
@@ -142,7 +146,7 @@ class Assembly:
 
     def rebuild_for_numpy(self, found: Findings, tree: Tree, builds: Builds) -> bool:
         """Build again, against the NumPy that is held, what fails to import with it."""
-        held, again = self.house.by_name.get("numpy"), {}
+        held, again = numpy_of(self.house), {}
         for member, warning in found if held and not self._ctx.settings.no_repair else ():
             buildable, is_its_fault = (
                 tree.nodes[member.name].buildable,
@@ -224,7 +228,6 @@ class Assembly:
             candidate, path = chosen.candidate, chosen.path
             recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
             names = sorted({*report.apt_dependencies, *recipe.runtime_apt})
-            debian = {package.name: package for package in needed_packages(ctx, names)}
             member = Member(
                 name=candidate.name,
                 version=str(candidate.version),
@@ -232,7 +235,7 @@ class Assembly:
                 wheel=Wheel(
                     filename=candidate.filename, size=path.stat().st_size, sha256=path.name
                 ),
-                needs=tuple(NeededPackage.of(name, debian.get(name)) for name in names),
+                needs=_needs(ctx, names),
                 warnings=[each for each in report.warnings if each.lacks not in carried],
                 url=None if is_local(candidate.url) else without_secrets(candidate.url),
                 path=self._path(node),
@@ -276,6 +279,11 @@ class Assembly:
         return BuildFailure(
             Cause.BAD_WHEEL, f"{filename} does not install on {target.name}.", hint=hint
         )
+
+
+def _needs(ctx: BuildContext, names: Sequence[str]) -> tuple[NeededPackage, ...]:
+    debian = {package.name: package for package in needed_packages(ctx, names)}
+    return tuple(NeededPackage.of(name, debian.get(name)) for name in names)
 
 
 def _describe(house: Wheelhouse, request: Request, tree: Tree, earlier: Wheelhouse | None) -> None:

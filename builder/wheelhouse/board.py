@@ -25,14 +25,14 @@ def board_commands(house: Wheelhouse, platform: Platform) -> Iterator[str]:
         return
     venv = ".venv" if folder.parts[:1] == ("venv",) else "venv"
     # pip would keep a dropped package, and an earlier wheel of the same version.
-    yield f"{platform.python_command} -m venv --clear {venv}"
+    options = ["--clear", *["--system-site-packages"] * house.sees_system]
+    yield f"{platform.python_command} -m venv {' '.join(options)} {venv}"
     # The pins are the whole tree. pip would follow a dependency's URL, or refuse an override.
     pip = [f"{venv}/bin/pip", "install", "--no-index", "-f", str(folder)]
     pip += ["-r", str(folder / house.pins.name), "--no-deps"]
-    # A new venv has these two already, and maybe at the lock's version.
-    yield shlex.join(
-        pip + ["--force-reinstall"] * bool({"pip", "setuptools"} & house.by_name.keys())
-    )
+    # A new venv has these two already, or sees the system's, and maybe at the lock's version.
+    may_have_some = house.sees_system or {"pip", "setuptools"} & house.by_name.keys()
+    yield shlex.join(pip + ["--force-reinstall"] * bool(may_have_some))
 
 
 def _as_copied(folder: Path) -> Path:

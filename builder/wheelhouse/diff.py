@@ -162,7 +162,7 @@ def _differing(old: Mapping[str, object], new: Mapping[str, object]) -> list[str
 
 
 def _needs(house: Wheelhouse) -> dict[str, str | None]:
-    return {need.name: need.version for member in house.members for need in member.needs}
+    return {need.name: need.version for need in house.needs}
 
 
 def _warnings(house: Wheelhouse) -> set[tuple[str, str]]:

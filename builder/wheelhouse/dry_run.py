@@ -25,6 +25,7 @@ from builder.tree.model import Node
 from builder.tree.prediction import Evidence
 from builder.tree.request import Request
 from builder.tree.resolve import resolve_tree
+from builder.wheelhouse.api import check_debian_names
 from builder.wheelhouse.diff import Change, Kind, version_changes
 from builder.wheelhouse.folder import earlier_wheelhouse
 from builder.wheelhouse.restore import earlier_build, fetch_all
@@ -42,9 +43,9 @@ class Step:
 
     package: str
     version: str | None
-    action: Literal["take", "reuse", "build", "fail"]
+    action: Literal["take", "reuse", "build", "fail", "use"]
     unknown: str = ""
-    """What cannot be known of it without a build."""
+    """What cannot be known of it without a build, or where it is taken from."""
     failure: BuildFailure | None = None
     sha256: str | None = None
     """Of the wheel, where that is known."""
@@ -60,6 +61,7 @@ def dry_run(request: Request, emit: Emit) -> tuple[list[Step], list[Change] | No
         def look(buildable: Buildable) -> Outcome:
             return _look_in_cache(buildable, ctx, emit, request.locked)
 
+        check_debian_names(request, ctx, emit)
         if not request.settings.deps:
             steps = [_step(look(Buildable.of(e, request))) for e in request.distinct_entries()]
             return sorted(steps, key=lambda step: step.package), None
@@ -70,13 +72,15 @@ def dry_run(request: Request, emit: Emit) -> tuple[list[Step], list[Change] | No
         of_lock, wheels = _steps_for_lock(request, ctx, emit)
         whole = around_lock(keeping_versions(request, earlier), wheels.values())
         planned = {name: step for name, step in of_lock.items() if name not in wheels}
-        for name, node in resolve_tree(whole, ctx, emit, Lookup(look)).nodes.items():
+        tree = resolve_tree(whole, ctx, emit, Lookup(look))
+        for name, node in tree.nodes.items():
             is_kept = node.chosen in whole.kept
             planned[name] = (
                 of_lock[name] if is_kept else _step_for(node, is_locked=name in request.locked)
             )
     steps = [planned[name] for name in sorted(planned)]
-    return steps, _changes(earlier or request.lock, steps)
+    used = (Step(d.name, d.version, "use", f"Debian's {d.package}") for d in tree.from_system)
+    return [*steps, *used], _changes(earlier or request.lock, steps)
 
 
 def _steps_for_lock(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from functools import partial
 
 import msgspec
 
@@ -12,9 +13,9 @@ from builder.pipeline.checks.imports import Importing, on_a_board
 from builder.pipeline.checks.model import unchecked
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
-from builder.pipeline.debian_packages import needed_packages
+from builder.pipeline.debian_packages import needed_packages, packages_with_modules
 from builder.records.model import BuildWarning, Verdict
-from builder.records.wheelhouse import Member, NeededPackage, Wheelhouse
+from builder.records.wheelhouse import Member, NeededPackage, SystemDistribution, Wheelhouse
 from builder.wheels.archive import open_wheel
 
 
@@ -29,12 +30,12 @@ def check_imports(
         return
     wheels = pinned_wheels(house, ctx)
     try:
-        trials = try_imports(ctx, wheels, house.apt_dependencies, emit, commands_of=named)
+        import_with = partial(
+            try_imports, ctx, wheels, commands_of=named, sees_system=house.sees_system
+        )
+        trials = import_with(house.apt_dependencies, emit)
         packages = sorted({*house.apt_dependencies, *(p for each in trials for p in each.packages)})
-        on_boards = {
-            board: try_imports(ctx, wheels, packages, emit, commands_of=named, board=board)
-            for board in ctx.boards
-        }
+        on_boards = {board: import_with(packages, emit, board=board) for board in ctx.boards}
     except BuildFailure as failure:
         if not failure.cause.transient:
             raise
@@ -50,6 +51,8 @@ def check_imports(
         with open_wheel(wheel.wheel, wheel.pin.filename, ctx.settings) as archive:
             is_named, platform = member.name in named, ctx.target.platform
             importing = Importing(archive, platform, trial, False, is_named, member.is_built)
+            found_in = packages_with_modules(ctx, importing.sought_modules, emit)
+            importing = replace(importing, from_debian=found_in)
             warnings = [each.warning for each in importing.problems()]
             for board, booted in everywhere.items():
                 warnings += on_a_board(replace(importing, trial=booted), trial, board)
@@ -75,8 +78,13 @@ def pinned_wheels(house: Wheelhouse, ctx: BuildContext) -> list[PinnedWheel]:
     ]
 
 
+def numpy_of(house: Wheelhouse) -> Member | SystemDistribution | None:
+    debians = (each for each in house.system_distributions if each.name == "numpy")
+    return house.by_name.get("numpy") or next(debians, None)
+
+
 def _with_numpy_versions(warning: BuildWarning, member: Member, house: Wheelhouse) -> BuildWarning:
-    if not (held := house.by_name.get("numpy")):
+    if not (held := numpy_of(house)):
         return warning
     pins = member.record.build_requirements if member.record else ()
     used = next((f"NumPy {pin.version}" for pin in pins if pin.name == "numpy"), "another NumPy")

@@ -25,6 +25,7 @@ class TestEnvironment(msgspec.Struct, frozen=True, kw_only=True):
     wheels: tuple[BuildRequirement, ...]
     """Those of the wheelhouse, and those for the test alone. All are in the cache."""
     apt: tuple[str, ...]
+    sees_system: bool = False
     project: ProjectArchive | None = None
 
     def is_in(self, cache: Cache) -> bool:

@@ -18,7 +18,7 @@ def check_requirements(
     """Yield a warning for each unmet requirement and unknown extra, with its member."""
     members = house.by_name
     for unmet in tree.unmet():
-        if unmet.edge.project not in request.provided:
+        if unmet.edge.project not in request.provided and unmet.edge.asker in members:
             yield members[unmet.edge.asker], _of_unmet(unmet, request)
     typed = {
         (project_of(entry), canonicalize_name(extra))

@@ -19,6 +19,7 @@ from builder.settings import Settings
 from builder.targets.configure import BUILD
 from builder.targets.definition import load_target
 from builder.tree.own_locks import target_of_lock
+from builder.tree.request import system_packages
 from builder.util.files import sha256_of
 from builder.wheelhouse.imports import pinned_wheels
 from builder.wheelhouse.last_test import FailedTest, failed_test
@@ -51,11 +52,13 @@ def open_wheelhouse_shell(
     named = (each for each in map(load_target, settings.target) if each.name == house.target)
     target = next(named, None) or load_target(target_of_lock(house, settings))
     with open_context(settings, target) as ctx:
-        root = board_root(
-            ctx.preparer, [*house.apt_dependencies, *recipe_from_flags(settings).apt], emit
-        )
+        system = system_packages(target, settings, house)
+        apt = [*house.apt_dependencies, *system, *recipe_from_flags(settings).apt]
+        root, wheels = board_root(ctx.preparer, apt, emit), pinned_wheels(house, ctx)
         emit(Progress("Installing the wheels in the target"))
-        with install(pinned_wheels(house, ctx), root, ctx.preparer.roots, settings) as installation:
+        with install(
+            wheels, root, ctx.preparer.roots, settings, sees_system=bool(system)
+        ) as installation:
             installation = installation.on(_board(ctx), ctx.kernels, emit)
             greet(None)
             shell, mounts = (
@@ -92,11 +95,16 @@ def _failed_test_of(folder: Path, settings: Settings, emit: Emit) -> FailedTest 
 def _open_test_shell(
     test: FailedTest, command: Sequence[str], settings: Settings, emit: Emit, greet: Greet
 ) -> int:
-    apt = (*test.environment.apt, *recipe_from_flags(settings).apt)
+    system = system_packages(test.target, settings, None)
+    environment = replace(
+        test.environment,
+        apt=(*test.environment.apt, *system, *recipe_from_flags(settings).apt),
+        sees_system=test.environment.sees_system or bool(system),
+    )
     shell = shell_command([*map(with_project, command)], TEST_FOLDER, test.target.name)
     with (
         open_context(settings, test.target) as ctx,
-        laid_out(replace(test.environment, apt=apt), ctx, emit) as (installation, mounts),
+        laid_out(environment, ctx, emit) as (installation, mounts),
     ):
         installation = installation.on(_board(ctx), ctx.kernels, emit)
         greet(with_project(test.command))

@@ -1,7 +1,8 @@
 """Runs the user's test command in the target, with the wheels installed as on a board."""
 
+import re
 from collections import deque
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,7 +17,9 @@ from builder.environment.runtime import Installation, Piped, board_root, install
 from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Noted, Output, Progress
+from builder.pipeline.checks.imports import from_apt_hint
 from builder.pipeline.context import BuildContext, open_context
+from builder.pipeline.debian_packages import packages_with_modules
 from builder.pipeline.outputs import Result, host_faults, put_files, writing_output
 from builder.provenance.envelope import Signer
 from builder.provenance.files import sign_record, signer_for
@@ -52,6 +55,7 @@ TEST_FOLDER = f"{BUILD}/test"
 _KEPT_LINES = 200
 _PROJECT = "{project}"
 _ARCHIVE = "project.tar"
+_NO_MODULE = re.compile(r"No module named '(\w+)'")
 
 
 def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: Observer) -> Tested:
@@ -80,6 +84,8 @@ def run_test(house: Wheelhouse, request: Request, ctx: BuildContext, observer: O
                 failure = output.ended_by(error)
                 run = msgspec.structs.replace(run, lines=tuple(output.last))
         if failure and environment:
+            hints = _modules_from_apt(failure.lines, environment, ctx, emit)
+            failure.hint = " ".join([*hints, failure.hint]).strip()
             failed = FailedTest(ctx.target, environment, run.command, sha256_of(folder / "log"))
             remember_failed_test(settings.wheel_dir, failed, folder / _ARCHIVE, ctx.cache)
         with writing_output():
@@ -101,7 +107,9 @@ def laid_out(
     emit(Progress("Installing the wheels in the target"))
     with (
         ctx.cache.scratch("test") as folder,
-        install(wheels, root, ctx.preparer.roots, ctx.settings) as installation,
+        install(
+            wheels, root, ctx.preparer.roots, ctx.settings, sees_system=environment.sees_system
+        ) as installation,
     ):
         make_folder(folder / "build/test")
         if project := environment.project:
@@ -169,12 +177,12 @@ def _gather(
     own = _own_wheels(house, request, ctx, observer, folder / "wheels", emit)
     wheels = (*pinned_wheels(house, ctx), *pinned_wheels(own, ctx))
     has_project = _PROJECT in (ctx.settings.test_command or "")
+    project = _pack_project(house, request, ctx, folder / _ARCHIVE, emit) if has_project else None
     return TestEnvironment(
         wheels=tuple(wheel.pin for wheel in wheels),
         apt=tuple(sorted({*house.apt_dependencies, *own.apt_dependencies, *request.test.apt})),
-        project=_pack_project(house, request, ctx, folder / _ARCHIVE, emit)
-        if has_project
-        else None,
+        sees_system=house.sees_system,
+        project=project,
     )
 
 
@@ -277,6 +285,16 @@ def _run_everywhere(
     packages = tuple(sorted({name for kernel in passed for name in kernel.packages}))
     changes = {"status": status, "lines": lines, "boards": names, "booted_with": packages}
     return msgspec.structs.replace(run, **changes), first
+
+
+def _modules_from_apt(
+    lines: Iterable[str], environment: TestEnvironment, ctx: BuildContext, emit: Emit
+) -> Iterator[str]:
+    """Say which Debian package has the module that a test's output last says is missing."""
+    missing = _NO_MODULE.findall("\n".join(lines))[-1:]
+    for module, package in packages_with_modules(ctx, missing, emit).items():
+        if not (environment.sees_system and package in environment.apt):
+            yield from_apt_hint(module, package)
 
 
 def _add_to_records(house: Wheelhouse, run: TestRun, signer: Signer | None) -> None:

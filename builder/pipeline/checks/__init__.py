@@ -18,6 +18,7 @@ from builder.pipeline.checks.oldest_cpu import without_unused_code
 from builder.pipeline.checks.published import Published
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
+from builder.pipeline.debian_packages import packages_with_modules
 from builder.pipeline.outcomes import Built, Failed
 from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import Inspection, inspect
@@ -77,7 +78,10 @@ def examine(
             packages |= subject.libraries.packages
             if build or (may_import and binaries.trial_can_tell(subject, ctx.preparer.engine)):
                 (trial,) = try_imports(ctx, [wheel], packages, emit, commands_of=[wheel.pin.name])
-                subject, packages = replace(subject, trial=trial), {*packages, *trial.packages}
+                sought = imports.alone(subject, trial).sought_modules
+                found = packages_with_modules(ctx, sought, emit)
+                subject = replace(subject, trial=trial, from_debian=found)
+                packages.update(trial.packages)
         except BuildFailure as failure:
             if not (build and failure.cause.transient):
                 raise

@@ -2,8 +2,8 @@
 
 import re
 import signal
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from posixpath import basename, dirname, relpath
 
@@ -62,6 +62,18 @@ class Importing:
     is_ours: bool
     only_on_a_board: bool = False
     """Whether each of these imports has succeeded without a board's kernel."""
+    from_debian: Mapping[str, str] = field(default_factory=dict)
+    """The Debian package of each of `sought_modules` that has one."""
+
+    @property
+    def sought_modules(self) -> set[str]:
+        """Name the missing modules for which it matters whether Debian has them."""
+        missing = (
+            module
+            for failure in filter(self._is_worth_saying, self.trial.failures)
+            if (module := self._strangers_module(failure)) in _OF_THE_BOARD or self._breaks(failure)
+        )
+        return {*missing} - {"", "pip"}
 
     def problems(self) -> Iterator[Problem]:
         """Yield one problem for each kind: the worst."""
@@ -77,8 +89,10 @@ class Importing:
             hint, module = _MENDING if is_broken else harmless, self._strangers_module(failures[0])
             if module and is_broken:
                 hint = f"It does not require what has {module:.100}. Name that too, with --deps."
+            if module in self.from_debian or module in _OF_THE_BOARD - {"pip"}:
+                hint = from_apt_hint(module, self.from_debian.get(module))
             found = problem(
-                kind, _sentences([*map(_describe, failures)]), hint, is_broken=is_broken
+                kind, _sentences([*map(describe_failure, failures)]), hint, is_broken=is_broken
             )
             if all(map(self._strangers_module, failures)):
                 found = Problem(msgspec.structs.replace(found.warning, lacks=module))
@@ -138,7 +152,9 @@ class Importing:
         if module := self._strangers_module(failure):
             is_old = Version(self.platform.python_series) < Version("3.12")
             of_the_board = _OF_THE_BOARD | (_OF_THE_BOARD_BEFORE_3_12 if is_old else set())
-            return not (module in of_the_board or self._is_an_extras(failure))
+            # A wheelhouse's virtual environment sees none of Debian's modules unless it is told to.
+            is_hidden = module in self.from_debian and not self.is_alone
+            return not ((module in of_the_board and not is_hidden) or self._is_an_extras(failure))
         if self.only_on_a_board and not self.trial.timed_out:
             return not _OF_A_DEVICE.search(failure.message)
         return bool(_FAULT_IN_THE_CODE.match(f"{failure.exception}: {failure.message}"))
@@ -184,11 +200,29 @@ def on_a_board(importing: Importing, elsewhere: Trial, board: Board) -> Iterator
         yield msgspec.structs.replace(warning, message=f"On {board.name}: {warning.message}")
 
 
+def from_apt_hint(module: str, package: str | None) -> str:
+    """Say how to get a missing module from apt, given its Debian package if that is known."""
+    if package:
+        return (
+            f"Debian has {module} in {package}: add --system-package {package}. "
+            "If an index has it too, you can require that project instead."
+        )
+    return (
+        f"If the board gets {module} from apt, name its package with --system-package, "
+        "for a target whose sources have it."
+    )
+
+
+def alone(subject: Subject, trial: Trial) -> Importing:
+    is_ours = bool(subject.build)
+    importing = Importing(subject.archive, subject.platform, trial, True, is_ours, is_ours)
+    return replace(importing, from_debian=subject.from_debian)
+
+
 def importing_alone(subject: Subject) -> Iterator[Problem]:
     if not (trial := subject.trial):
         return
-    is_ours = bool(subject.build)
-    importing = Importing(subject.archive, subject.platform, trial, True, is_ours, is_ours)
+    importing = alone(subject, trial)
     errors = [*(each.message for each in trial.failures), *trial.unloadable.values()]
     for warning, _ in importing.problems():
         leads = [*_leads(errors, subject.inspection)] if warning.kind == WarningKind.LOAD else []
@@ -242,7 +276,7 @@ def _kind(failure: ImportFailure) -> WarningKind:
     return WarningKind.LOAD if is_the_loaders else WarningKind.IMPORT
 
 
-def _describe(failure: ImportFailure) -> str:
+def describe_failure(failure: ImportFailure) -> str:
     what = f"The command at {failure.subject:.100}" if ":" in failure.subject else None
     reason = ": ".join(filter(None, (failure.exception, failure.message.rstrip(".!"))))
     return f"{what or f'import {failure.subject:.100}'} fails: {reason:.300}."

@@ -47,6 +47,8 @@ class Subject:
     libraries: Libraries = field(default_factory=Libraries)
     trial: Trial | None = None
     """How it imports with no other wheel beside it."""
+    from_debian: Mapping[str, str] = field(default_factory=dict)
+    """The Debian packages of modules that it then lacks."""
     build: OwnBuild | None = None
 
 

@@ -146,6 +146,7 @@ def try_imports(
     *,
     commands_of: Collection[str],
     board: Board | None = None,
+    sees_system: bool = False,
 ) -> list[Trial]:
     """Import each wheel, with all installed. Raise if this machine keeps that from telling.
 
@@ -155,7 +156,7 @@ def try_imports(
     present = {*packages}
     lock = preparer.runtime_lock(sorted(present), emit)
     kernel = ctx.kernels.kernel(board, emit) if board else None
-    key = digest(_circumstances(ctx, lock, kernel), pins, sorted(commands_of))
+    key = digest(_circumstances(ctx, lock, kernel, sees_system), pins, sorted(commands_of))
     if _may_reuse(ctx, lock) and (known := ctx.cache.load("imports", key, list[Trial])):
         return known
     installed = [
@@ -165,12 +166,16 @@ def try_imports(
     trials, pending = [Trial()] * len(wheels), list(range(len(wheels)))
     for _ in range(_MOST_ROUNDS):
         root = preparer.runtime_root(sorted(present), emit)
-        kept = _CleanImports(ctx.cache, _circumstances(ctx, root.lock, kernel), installed)
+        kept = _CleanImports(
+            ctx.cache, _circumstances(ctx, root.lock, kernel, sees_system), installed
+        )
         may_reuse = _may_reuse(ctx, root.lock)
         tried = {at: trial for at in pending if may_reuse and (trial := kept.load(installed[at]))}
         if untried := [at for at in pending if at not in tried]:
             emit(Progress("Installing the wheels in the target"))
-            with install(wheels, root, preparer.roots, ctx.settings) as installation:
+            with install(
+                wheels, root, preparer.roots, ctx.settings, sees_system=sees_system
+            ) as installation:
                 installation = installation.on(board, ctx.kernels, emit)
                 fresh = _import_each(ctx, installation, [installed[at] for at in untried], emit)
             for at, trial in zip(untried, fresh, strict=True):
@@ -189,10 +194,36 @@ def try_imports(
     return trials
 
 
-def _circumstances(ctx: BuildContext, lock: Packages, kernel: Kernel | None) -> str:
+def try_system_modules(
+    ctx: BuildContext,
+    modules: Sequence[str],
+    wheels: Sequence[PinnedWheel],
+    packages: Sequence[str],
+    emit: Emit,
+) -> dict[str, ImportFailure]:
+    """Import some modules of Debian's `packages` with the wheels installed. Return the failures."""
+    if not modules:
+        return {}
+    root, roots = ctx.preparer.runtime_root(packages, emit), ctx.preparer.roots
+    circumstances = _circumstances(ctx, root.lock, None, sees_system=True)
+    key = digest(circumstances, modules, [w.pin.sha256 for w in wheels])
+    trials = ctx.cache.load("imports", key, list[Trial]) if _may_reuse(ctx, root.lock) else None
+    if not trials:
+        each_alone = [_Distribution("", (name,), frozenset(), False) for name in modules]
+        with install(wheels, root, roots, ctx.settings, sees_system=True) as installation:
+            trials = _import_each(ctx, installation, each_alone, emit)
+        if not any(trial.timed_out for trial in trials):
+            ctx.cache.save("imports", key, trials)
+    return {name: t.failures[0] for name, t in zip(modules, trials, strict=True) if t.failures}
+
+
+def _circumstances(
+    ctx: BuildContext, lock: Packages, kernel: Kernel | None, sees_system: bool
+) -> str:
     """Return a digest of all that an import depends on, but for the wheels."""
     limits, booted = limits_for(ctx.settings), kernel and (kernel.board, kernel.packages)
-    return digest(_FORMAT, __version__, ctx.target, lock, limits, ctx.settings.engine, booted)
+    system = ctx.target, lock, sees_system, booted
+    return digest(_FORMAT, __version__, system, limits, ctx.settings.engine)
 
 
 def _may_reuse(ctx: BuildContext, lock: Packages) -> bool:

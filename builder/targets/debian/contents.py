@@ -33,9 +33,9 @@ class Contents:
         self._arch = f"(?:{re.escape(triplet)}/)?"
 
     def providers(self, kind: str, name: str) -> list[Provider]:
-        """List the packages that have `name`, best first. `kind` is a category of `rules.toml`."""
+        """List the packages that have `name`, best first. `kind` is a category, or `module`."""
         for needle, pattern in self._searches(kind, name):
-            if found := self._find(needle, pattern, name):
+            if found := self._find(needle, pattern, name, is_python=kind == "module"):
                 named = ((each, self._own_name(each.package)) for each in found)
                 return [replace(each, package=own) for each, own in named if own]
         return []
@@ -63,6 +63,10 @@ class Contents:
                 yield f"bin/{name} ", f"(?:usr/)?s?bin/{plain}"
                 # Such as swig4.0 or gfortran-12, which get the plain name as an alternative.
                 yield f"bin/{name}", f"usr/bin/{plain}[-.]?[\\d.]+"
+            case "module":
+                folder = r"usr/lib/python3[.\d]*/(?:dist-packages|lib-dynload)"
+                yield f"-packages/{name}", f"{folder}/{plain}[./].*"
+                yield f"/_{name.lstrip('_')}.cpython", f"{folder}/[^/]+"
             case "cmake":
                 yield f"/{name}Config.cmake ", ".*"
                 yield f"/{name.lower()}-config.cmake ", ".*"
@@ -86,14 +90,14 @@ class Contents:
             yield from self._searches("header", f"{stem}.h")
             yield from self._searches("program", stem)
 
-    def _find(self, needle: str, pattern: str, name: str) -> list[Provider]:
+    def _find(self, needle: str, pattern: str, name: str, *, is_python: bool) -> list[Provider]:
         found: dict[str, Provider] = {}
         for line in self._lines_with(needle):
             path, _, owners = line.rpartition(" ")
             if match := re.fullmatch(pattern, path.strip()):
                 detour = match.groupdict().get("detour")
                 for package in (owner.rpartition("/")[2] for owner in owners.split(",")):
-                    if not _NEVER.search(package):
+                    if not (package.endswith("-dbg") if is_python else _NEVER.search(package)):
                         provider = Provider(package, match[0], f"/{detour}" if detour else "")
                         found.setdefault(package, provider)
         if len(found) > _TOO_COMMON and "(?P<detour>" in pattern:
