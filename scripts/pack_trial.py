@@ -47,7 +47,7 @@ def main(base, check, first, second, *arguments):
                 flags += ["--format", form, "-o", folder / f"{number}.{form}"]
                 flags += ["--prefix=/tmp/app"] * (form == "venv")
                 print(output(sys.executable, "-m", "builder", "pack", wheelhouse, *flags))
-        subprocess.run(["lintian", "--tag-display-limit=2", folder / "0.deb"], check=False)
+        subprocess.run(["lintian", "--fail-on=error,warning", folder / "0.deb"], check=True)
         name = output("dpkg-deb", "--field", folder / "0.deb", "Package").strip()
         platform = f"linux/{WheelFolder(Path(first)).read().platform.architecture}"
         platform = platform.replace("armhf", "arm/v7")

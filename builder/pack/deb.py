@@ -17,7 +17,7 @@ from zlib_ng import zlib_ng
 from builder.cache.unpack import EARLIEST
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Progress, Warned
-from builder.pack import environment, maintainer_scripts
+from builder.pack import environment, maintainer_scripts, policy
 from builder.pack.application import Application, Choices, is_local
 from builder.pack.units import add_unit
 from builder.pipeline.context import BuildContext
@@ -29,11 +29,6 @@ from builder.util.trees import put_file, vacate
 CHOICES = frozenset({"revision", "maintainer", "units"})
 
 _GZIP = 16 + zlib_ng.MAX_WBITS
-_MARK = "Packed-By"
-_ON_PURPOSE = (
-    *("dir-or-file-in-opt", "package-installs-python-pycache-dir", "unusual-interpreter"),
-    f"unknown-field {_MARK}",
-)
 _NOBODY = "Unknown maintainer <unknown@maintainer.invalid>"
 _ADDRESS = re.compile(r"[^<>,\n]+ <[^<>@\s]+@[^<>@\s]+>")
 
@@ -69,7 +64,7 @@ def write(app: Application, choices: Choices, path: Path, ctx: BuildContext, emi
 
 
 def is_ours(path: Path) -> bool:
-    command = [tools.find("dpkg-deb"), "--field", os.path.abspath(path), _MARK]
+    command = [tools.find("dpkg-deb"), "--field", os.path.abspath(path), policy.MARK]
     return subprocess.run(command, capture_output=True, check=False).stdout == b"builder\n"
 
 
@@ -134,10 +129,8 @@ def _control(
     yield "Depends", ", ".join([libc, *app.debian_packages])
     yield "Section", "misc"
     yield "Priority", "optional"
-    yield _MARK, "builder"
-    summary = _field(app, "Summary").removesuffix(".") or "Python application"
-    details = f"This is {app.name} with its Python dependencies, in a virtual environment."
-    yield "Description", f"{summary:.200}\n {details}"
+    yield policy.MARK, "builder"
+    yield "Description", policy.description(app, _field(app, "Summary"))
 
 
 def _md5sums(top: Path) -> Iterator[bytes]:
@@ -158,14 +151,9 @@ def _add_documents(
         f"  * Packed from a wheelhouse.\n\n -- {maintainer}  {format_datetime(date)}\n"
     )
     put_file(top, f"{folder}/changelog.Debian.gz", zlib_ng.compress(changelog.encode(), 9, _GZIP))
-    notice = (
-        "Each Python distribution in this package has its own copyright and licence.\n"
-        f"/opt/{app.name}/{environment.BILL} lists the licences, and the .dist-info\n"
-        f"folders below /opt/{app.name}/lib have the texts that came with them.\n"
-    )
-    put_file(top, f"{folder}/copyright", notice)
-    overrides = "".join(f"{app.name}: {tag}\n" for tag in _ON_PURPOSE)
-    put_file(top, f"usr/share/lintian/overrides/{app.name}", overrides)
+    notices = policy.copyright_file(app, top / "opt" / app.name)
+    put_file(top, f"{folder}/copyright", notices)
+    put_file(top, f"usr/share/lintian/overrides/{app.name}", policy.lintian_overrides(app, notices))
 
 
 def _warn_of_namesake(app: Application, ctx: BuildContext, emit: Emit) -> None:

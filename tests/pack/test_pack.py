@@ -5,11 +5,13 @@ import os
 import shutil
 import subprocess
 import tarfile
+from types import SimpleNamespace
 
 import pytest
 
 from builder.environment.runtime import board_root
 from builder.events import ignore
+from builder.pack.policy import description
 from builder.pipeline.context import open_context
 from builder.provenance.envelope import Verifier, read_claim
 from builder.sandbox.guest_view import guest_view
@@ -25,6 +27,7 @@ from tests.support.keys import make_keys
 
 CODE = "import lib, sys\ndef main(): print({word!r}, lib.VALUE, sys.prefix, *sys.argv[1:])\n"
 UNIT = "[Service]\nExecStart=/opt/my-app/bin/greet\n[Install]\nWantedBy=multi-user.target\n"
+LICENCE = "Copyright (C) 2007 Free Software Foundation\r\n * Copyright (c) 2024  Ada\r\n"
 
 
 def make_wheelhouse(cli, name, word, *flags, more=None):
@@ -42,7 +45,7 @@ def made(tmp_path_factory, warm_cache):
         tool = {"console_scripts": {"tool": "lib:main"}}
         index.add(make_wheel(folder, "lib", "1", {"lib.py": "VALUE = 42"}, entry_points=tool))
         cli = Cli(folder, warm_cache, index)
-        dropped = {"my_app/dropped/__init__.py": ""}
+        dropped = {"my_app/dropped/__init__.py": "", "My_App-1.0rc1.dist-info/LICENSE": LICENCE}
         assert make_wheelhouse(cli, "first", "hello", more=dropped).status == 0
         assert make_wheelhouse(cli, "hotfix", "fixed").status == 0
     for name, seconds in (("first", 1_700_000_000), ("hotfix", 1_700_000_060)):
@@ -114,6 +117,8 @@ def test_dpkg_installs_upgrades_rolls_back_and_removes(pack, tmp_path, on_the_ta
     assert (os.listdir(board / "usr/bin"), dpkg("--verify")) == (["greet"], "")
     assert (board / "usr/lib/systemd/system/my-app.service").read_bytes() == UNIT.encode()
     assert (board / "etc/systemd/system/multi-user.target.wants/my-app.service").is_symlink()
+    notices = (board / "usr/share/doc/my-app/copyright").read_text()
+    assert notices.endswith("1.0rc1:\n  Copyright (c) 2024 Ada\n")
     bill = json.loads((board / "opt/my-app/sbom.cdx.json").read_text())
     assert "lib" in {component["name"] for component in bill["components"]}
 
@@ -217,3 +222,19 @@ def test_a_slip_is_named_and_writes_nothing(pack, tmp_path, flags, words):
     assert words in pack("first", *flags.split(), status=2).stderr
     assert sorted(os.listdir(tmp_path)) == ["first", "hotfix", unit.name]
     assert unit.read_text() == text
+
+
+@pytest.mark.parametrize(
+    ("summary", "synopsis"),
+    [
+        ("A tool for boards.", "tool for boards"),
+        ("Demo is the tool for boards", "tool for boards"),
+        ("demo: an island's clock", "island's clock"),
+        ("Demonstrates things", "Demonstrates things"),
+        ("demo", "Python application"),
+        ("word " * 30, "word " * 14 + "word..."),
+    ],
+)
+def test_a_summary_becomes_a_synopsis_as_debian_writes_it(summary, synopsis):
+    first, *others = description(SimpleNamespace(name="demo"), summary).split("\n")
+    assert (first, max(map(len, others)) <= 80) == (synopsis, True)
