@@ -47,6 +47,7 @@ class FarmConfig(
     min_free_memory: Size = Size(300 * 10**6)
     grace: Annotated[float, Meta(ge=0)] = 20
     worker_timeout: Annotated[float, Meta(ge=1)] = 30
+    heartbeat_file: Path | None = None
 
     host: str = "127.0.0.1"
     port: Annotated[int, Meta(ge=0, le=65535)] = 8080

@@ -29,6 +29,7 @@ _TREE = "tree"
 _WATCH = "watch"
 _NEVER = 10.0**9
 _BATCH = 500
+_OPEN = ["DELAYED", "ENQUEUED", "PENDING"]
 _GIVEN_UP = ["ERROR", "MAX_RECOVERY_ATTEMPTS_EXCEEDED"]
 
 
@@ -141,6 +142,10 @@ class Queue:
 
     def busy_executors(self) -> set[str]:
         return {str(workflow.executor_id) for workflow in self._list(["PENDING"])}
+
+    def has_ended(self, entry: QueueEntry) -> bool:
+        """Tell whether an entry will neither be taken again nor be listed by `given_up`."""
+        return not self._list([*_OPEN, *_GIVEN_UP], workflow_ids=[entry.workflow_id])
 
     def given_up(self) -> list[QueueEntry]:
         """List the entries that raised, or whose workers died too often."""

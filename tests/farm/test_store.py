@@ -93,13 +93,31 @@ class SlowUplink(http.server.BaseHTTPRequestHandler):
         self.end_headers()
 
 
-def test_an_upload_may_take_longer_than_a_server_may_be_silent(s3, monkeypatch):
-    monkeypatch.setattr(bucket, "_SILENCE", timedelta(milliseconds=10))
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), SlowUplink) as server:
+@contextlib.contextmanager
+def store_behind(handler, s3):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         settings = s3.new_store() | {"s3_endpoint": f"http://127.0.0.1:{server.server_port}"}
         try:
-            Store(FarmConfig(**settings)).put(FileKind.WHEELS, b"wheel")
+            yield Store(FarmConfig(**settings)), server
         finally:
             server.shutdown()
-    assert server.received == b"wheel"
+
+
+def test_a_large_upload_may_take_longer_than_a_server_may_be_silent(s3, monkeypatch):
+    monkeypatch.setattr(bucket, "_SILENCE", timedelta(milliseconds=10))
+    wheel = bytes(bucket.SMALL_UPLOAD + 1)
+    with store_behind(SlowUplink, s3) as (store, server):
+        store.put(FileKind.WHEELS, wheel)
+    assert server.received == wheel
+
+
+class Silent(http.server.BaseHTTPRequestHandler):
+    def do_PUT(self):
+        self.rfile.read()  # until the client hangs up
+
+
+def test_a_small_upload_does_not_wait_for_a_store_that_has_gone_silent(s3, monkeypatch):
+    monkeypatch.setattr(bucket, "_SILENCE", timedelta(milliseconds=10))
+    with store_behind(Silent, s3) as (store, _), pytest.raises(StoreUnavailable):
+        store.put(FileKind.LOGS, b"log")

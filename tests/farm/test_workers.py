@@ -2,18 +2,19 @@
 
 import shutil
 import signal
+from functools import partial
 from types import SimpleNamespace
 
 import pytest
 import sqlalchemy as sa
 
-from builder.farm.db import database
+from builder.farm.db import database, heartbeats
 from builder.farm.db.releases import lock_project
 from builder.farm.db.schema import State, builds, files, jobs
 from builder.farm.worker import maintenance
 from builder.farm.worker.capacity import shortage
 from builder.settings import Settings
-from tests.support.farm import TARGET
+from tests.support.farm import TARGET, Proxy
 from tests.support.servers import wait_for
 
 
@@ -124,6 +125,24 @@ def test_a_disk_that_fills_during_a_build_blames_no_package(farm):
     assert farm.states() == {"demo==1": "built"}
 
 
+def test_a_worker_that_has_lost_the_store_takes_no_job_until_it_is_back(shared_farm, s3):
+    farm = shared_farm
+    with Proxy(methods=("GET", "PUT")) as proxy:
+        proxy.upstream = s3.endpoint
+        farm.plan("demo", "hang")
+        farm.submit("demo", "1")
+        worker = farm.worker("--drain", BUILDER_FARM_S3_ENDPOINT=proxy.url)
+        wait_for(lambda: farm.calls)
+        methods, proxy.methods = proxy.methods, ()
+        farm.plan("demo", "")
+        worker.wait_to_say("the store does not answer")
+        wait_for(lambda: len(proxy.refused) > 3)
+        assert farm.calls == ["demo==1"]
+        proxy.methods = methods
+        worker.finish()
+    assert farm.states() == {"demo==1": "built"}
+
+
 def test_a_machine_that_vanishes_in_a_transaction_loses_its_locks(postgres_farm, monkeypatch):
     postgres_farm.submit("demo", "1")
     shared = postgres_farm.jobstore.database
@@ -144,6 +163,26 @@ def test_a_lock_of_the_dead_does_not_hold_up_the_rescue_of_other_jobs(postgres_f
         vanished.find(jobs.c.id == 1)
         maintenance.requeue_orphans(farm.jobstore, SimpleNamespace(recover=lambda dead: None))
     assert farm.rows(sa.select(jobs.c.state).order_by(jobs.c.id)) == [("running",), ("queued",)]
+
+
+def test_a_job_outlives_a_worker_that_came_back_claimed_it_late_and_died(postgres_farm):
+    farm = postgres_farm
+    farm.plan("slow", "hang")
+    farm.submit("slow", "1")
+    worker = farm.worker("--drain")
+    wait_for(lambda: farm.calls)
+    facts = {"id": "late", "worker": "late", "version": "0", "targets": [], "paused": ""}
+    report = partial(heartbeats.report, farm.jobstore.database, facts | {"cores": 1, "memory": 1})
+    report(valid_for=3600)
+    with farm.jobstore.database.write() as connection:
+        connection.execute(jobs.update().values(slot="late"))
+    wait_for(lambda: not farm.jobstore.queue.busy_executors())
+
+    farm.plan("slow", "")
+    report(valid_for=0)
+
+    worker.finish()
+    assert farm.states() == {"slow==1": "built"}
 
 
 def test_another_worker_verifies_each_wheel(postgres_farm):

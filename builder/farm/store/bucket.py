@@ -12,7 +12,10 @@ from obstore.store import S3Store
 from builder.errors import UsageError
 from builder.farm.config import FarmConfig
 
-_SILENCE = timedelta(seconds=60)
+SMALL_UPLOAD = 256 * 1024
+"""The bytes that even a slow uplink sends well within `_SILENCE`."""
+
+_SILENCE = timedelta(seconds=30)
 _ONE_UPLOAD = timedelta(minutes=15)
 # The default of 30 s covers the body too, which a slow client may read for longer.
 _ONE_DOWNLOAD = timedelta(hours=1)
@@ -29,7 +32,7 @@ _ENDPOINT = re.compile(r"https?://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::(\d+))?(?:/[\
 
 
 def connect(url: str, config: FarmConfig) -> tuple[S3Store, S3Store]:
-    """Make a client for everything but uploads, and one for those."""
+    """Make a client for everything but large uploads, and one for those."""
     name, _, prefix = url.removeprefix("s3://").partition("/")
     options = _options(config)
     if endpoint := options.get("endpoint", ""):

@@ -170,7 +170,9 @@ class Store:
 
     def _write(self, key: str, content: Path | bytes) -> None:
         with self._explained():
-            self._uploads.put(key, content)
+            size = content.stat().st_size if isinstance(content, Path) else len(content)
+            # A worker that is cut off then gives up its job in seconds, at the build's log.
+            (self._objects if size <= bucket.SMALL_UPLOAD else self._uploads).put(key, content)
             if isinstance(self.location, Path):
                 # The catalogue must not outlive, in a power cut, a file that it lists.
                 _flush(self.location / key, (self.location / key).parent)

@@ -11,7 +11,7 @@ from builder.farm.db import heartbeats
 from builder.farm.db.database import now
 from builder.farm.db.schema import ACTIVE, Kind, State, applications, builds, jobs, releases
 from builder.farm.jobstore import JOBS, JobStore, describe
-from builder.farm.queue import Executor
+from builder.farm.queue import Executor, QueueEntry
 from builder.farm.worker.attempt import Runner
 
 log = logging.getLogger(__name__)
@@ -33,9 +33,13 @@ def requeue_orphans(jobstore: JobStore, executor: Executor) -> None:
             orphaned = (jobs.c.state == State.RUNNING) & jobs.c.slot.in_(dead)
             # The dead may still hold a lock, and waiting would stop this worker's heartbeat.
             for job in transaction.find(orphaned, skip_locked=True):
-                # The entry stays the same, and so does its place in the queue.
-                update = jobs.update().where(jobs.c.id == job.id)
-                transaction.connection.execute(update, {"state": State.QUEUED, "slot": None})
+                if jobstore.queue.has_ended(QueueEntry(job.id, job.turn)):
+                    # The dead one had claimed it late, from the worker that held the entry.
+                    transaction.enqueue(job, resumed=True)
+                else:
+                    # The entry stays the same, and so does its place in the queue.
+                    update = jobs.update().where(jobs.c.id == job.id)
+                    transaction.connection.execute(update, {"state": State.QUEUED, "slot": None})
                 log.warning("%s: its worker is lost; queued again", describe(job))
 
 

@@ -24,7 +24,7 @@ from builder.farm.intake.deps import DependencyQueuer
 from builder.farm.jobstore import JobStore
 from builder.farm.processes import Stop, Task
 from builder.farm.queue import Executor, Queue, QueueEntry, QueueName
-from builder.farm.store.files import open_store
+from builder.farm.store.files import StoreUnavailable, open_store
 from builder.farm.worker import maintenance, old_wheels
 from builder.farm.worker.attempt import AttemptReport, Pipeline, Runner
 from builder.farm.worker.capacity import WorkerPlan, plan_worker, shortage
@@ -135,10 +135,21 @@ class Slot:
 
     def _update_pause(self) -> None:
         reason, until = self._back_off
-        paused = reason if time.monotonic() < until else shortage(self._config, self._plan.settings)
+        if reason and time.monotonic() >= until:
+            # Cut off from the store, it would take a job only to lose the build again.
+            reason = self._store_problem()
+            self._back_off = (reason, time.monotonic() + self._config.heartbeat)
+        paused = reason or shortage(self._config, self._plan.settings)
         if paused and paused != self._paused:
             log.warning("This worker takes no jobs for now: %s", paused)
         self._paused = paused
+
+    def _store_problem(self) -> str:
+        try:
+            self._runner.store.owner()
+        except StoreUnavailable:
+            return "the store does not answer"
+        return ""
 
     def _find_work(self) -> bool:
         self._update_pause()
@@ -241,6 +252,11 @@ class Slot:
             "paused": "it is stopping" if self._stop.requested else self._paused,
         }
         heartbeats.report(self._database, facts, valid_for=self._config.worker_timeout)
+        if self._config.heartbeat_file:
+            try:
+                self._config.heartbeat_file.touch()
+            except OSError as error:
+                log.warning("Cannot touch the `heartbeat-file`: %s", error)
 
     def _beat(self) -> None:
         steady, self._steady_beats = self._steady_beats, 0
