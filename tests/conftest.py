@@ -29,6 +29,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def pytest_addoption(parser):
     parser.addoption("--all-targets", action="store_true", help="build for every shipped target")
+    parser.addoption("--emulated-pip", action="store_true", help="run a page's commands verbatim")
 
 
 @pytest.fixture(scope="session", autouse=True)
