@@ -22,6 +22,7 @@ from builder.pipeline.checks import check_build
 from builder.pipeline.checks.boards import import_on_boards
 from builder.pipeline.checks.libraries import needed_by_requirements
 from builder.pipeline.checks.published import published_wheel
+from builder.pipeline.checks.trial import standby_for
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outcomes import Built, Failed, RequirementFailure, until_settled
 from builder.pipeline.outputs import host_faults
@@ -93,9 +94,10 @@ class PackageBuilder:
             published = pool.submit(published_wheel, ctx.finder, ctx.cache, first.sdist)
 
             def attempt(plan: BuildPlan) -> Built | Failed | Retry:
-                outcome = run_attempt(ctx, plan, deps_for, tracker, journal)
-                if isinstance(outcome, Built):
-                    outcome = check_build(ctx, outcome, published.result, journal)
+                with standby_for(ctx, plan.recipe.runtime_apt) as standby:
+                    outcome = run_attempt(ctx, plan, deps_for, tracker, standby.watching(journal))
+                    if isinstance(outcome, Built):
+                        outcome = check_build(ctx, outcome, published.result, standby, journal)
                 return search.review(outcome)
 
             outcome = until_settled(search.first_plan, attempt)

@@ -16,6 +16,7 @@ from builder.pipeline.checks.libraries import debian_libraries
 from builder.pipeline.checks.model import OwnBuild, Problem, Subject, unchecked
 from builder.pipeline.checks.oldest_cpu import without_unused_code
 from builder.pipeline.checks.published import Published
+from builder.pipeline.checks.standby import Standby
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
 from builder.pipeline.debian_packages import packages_with_modules
@@ -57,6 +58,7 @@ def examine(
     *,
     build: OwnBuild | None = None,
     may_import: bool = True,
+    standby: Standby | None = None,
 ) -> Examination:
     """Observe a wheel, and put it through the checks.
 
@@ -77,7 +79,9 @@ def examine(
             subject = replace(subject, libraries=debian_libraries(ctx, subject, emit))
             packages |= subject.libraries.packages
             if build or (may_import and binaries.trial_can_tell(subject, ctx.preparer.engine)):
-                (trial,) = try_imports(ctx, [wheel], packages, emit, commands_of=[wheel.pin.name])
+                (trial,) = try_imports(
+                    ctx, [wheel], packages, emit, commands_of=[wheel.pin.name], standby=standby
+                )
                 sought = imports.alone(subject, trial).sought_modules
                 found = packages_with_modules(ctx, sought, emit)
                 subject = replace(subject, trial=trial, from_debian=found)
@@ -91,7 +95,11 @@ def examine(
 
 
 def check_build(
-    ctx: BuildContext, built: Built, published: Callable[[], Published | BuildFailure], emit: Emit
+    ctx: BuildContext,
+    built: Built,
+    published: Callable[[], Published | BuildFailure],
+    standby: Standby,
+    emit: Emit,
 ) -> Built | Failed:
     """Add a wheel's warnings and Debian packages to the attempt that built it."""
     sdist, path = built.plan.sdist, ctx.cache.path_of(built.wheel.sha256)
@@ -106,7 +114,8 @@ def check_build(
 
         try:
             with events.phase(emit, Phase.FINISH, built.name):
-                found = examine(ctx, wheel, emit, build=OwnBuild(built.run, published(), source))
+                build = OwnBuild(built.run, published(), source)
+                found = examine(ctx, wheel, emit, build=build, standby=standby)
         except (BuildFailure, OSError) as error:
             failed = Failed.of(built.plan, built.run, error)
             return replace(failed, name=built.name, version=built.version)

@@ -19,9 +19,10 @@ from builder.environment.runtime import Installation, Piped, install
 from builder.environment.venv import PYTHON, PinnedWheel
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Progress
+from builder.pipeline.checks.standby import MOST_LINES, Standby
 from builder.pipeline.context import BuildContext
 from builder.pipeline.debian_packages import packages_with
-from builder.sandbox.protocol import GUEST_CODE, HOME, Command
+from builder.sandbox.protocol import GUEST_CODE, HOME, Command, Limits
 from builder.sandbox.virtual_machine import Kernel
 from builder.sandbox.watch import limits_for
 from builder.settings import Settings
@@ -35,7 +36,6 @@ from builder.wheels.opened import Opened
 _FORMAT = 4
 _SECONDS = 300
 _MOST_ROUNDS = 8
-_MOST_LINES = 5000
 _WATCH_THE_LOADER = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": "/tmp/.loader"}
 _FORK_ENDED = re.compile(r"ended\t(\d{1,9})", re.ASCII)
 _SCARCITY = re.compile(
@@ -147,6 +147,7 @@ def try_imports(
     commands_of: Collection[str],
     board: Board | None = None,
     sees_system: bool = False,
+    standby: Standby | None = None,
 ) -> list[Trial]:
     """Import each wheel, with all installed. Raise if this machine keeps that from telling.
 
@@ -177,7 +178,9 @@ def try_imports(
                 wheels, root, preparer.roots, ctx.settings, sees_system=sees_system
             ) as installation:
                 installation = installation.on(board, ctx.kernels, emit)
-                fresh = _import_each(ctx, installation, [installed[at] for at in untried], emit)
+                some = [installed[at] for at in untried]
+                fresh = standby and _import_in(standby, installation, *some)
+                fresh = fresh or _import_each(ctx, installation, some, emit)
             for at, trial in zip(untried, fresh, strict=True):
                 kept.save(installed[at], tried.setdefault(at, trial))
         wanted = {each.name for each in root.lock}
@@ -192,6 +195,11 @@ def try_imports(
     if not any(trial.timed_out for trial in trials):
         ctx.cache.save("imports", key, trials)
     return trials
+
+
+def standby_for(ctx: BuildContext, packages: Collection[str]) -> Standby:
+    """Return what `try_imports` can use for one wheel that needs only these Debian `packages`."""
+    return Standby(ctx, sorted(packages), _command(1, ()), _limits(ctx))
 
 
 def try_system_modules(
@@ -231,6 +239,23 @@ def _may_reuse(ctx: BuildContext, lock: Packages) -> bool:
     return bool(lock) and not ctx.settings.rebuild
 
 
+def _command(jobs: int, subjects: Sequence[str]) -> Command:
+    argv = [PYTHON, f"{GUEST_CODE}/imports.py", str(jobs), *subjects]
+    return Command(argv, HOME, _WATCH_THE_LOADER)
+
+
+def _limits(ctx: BuildContext) -> Limits:
+    return limits_for(ctx.settings, seconds=_SECONDS, subject="It")
+
+
+def _import_in(standby: Standby, installation: Installation, only: _Distribution) -> list[Trial]:
+    """Import a distribution in a Python that has started without it, if that is the same."""
+    if only.runs_at_start or not only.subjects:
+        return []
+    output = standby.output_in(installation, only.subjects)
+    return [_read(output, "", 0)] if output else []
+
+
 def _import_each(
     ctx: BuildContext,
     installation: Installation,
@@ -242,8 +267,7 @@ def _import_each(
     Starting Python under QEMU takes longer than most imports, so those are forks of one. Any that
     is not clean there gets a sandbox of its own, so that its failure or hang is no other's.
     """
-    limits = limits_for(ctx.settings, seconds=_SECONDS, subject="It")
-    memory = ctx.settings.memory or MEMORY_PER_JOB
+    limits, memory = _limits(ctx), ctx.settings.memory or MEMORY_PER_JOB
     jobs = max(1, min(ctx.settings.job_count, machine_memory() // memory))
     trials = {number: Trial() for number, each in enumerate(distributions) if not each.subjects}
     shared = [number for number in range(len(distributions)) if number not in trials]
@@ -252,16 +276,15 @@ def _import_each(
 
     def run(some: Sequence[_Distribution], piped: Piped) -> int | BuildFailure:
         subjects = [word for each in some for word in ("--", *each.subjects)][1:]
-        argv = [PYTHON, f"{GUEST_CODE}/imports.py", str(jobs), *subjects]
         try:
-            return installation.run(Command(argv, HOME, _WATCH_THE_LOADER), piped)
+            return installation.run(_command(jobs, subjects), piped)
         except BuildFailure as failure:
             return failure
 
     def import_alone(number: int) -> Trial:
         if stop.is_set():
             return Trial()
-        own, output = distributions[number], deque[str](maxlen=_MOST_LINES)
+        own, output = distributions[number], deque[str](maxlen=MOST_LINES)
         cancel = stop if left[1:] else ctx.cancel or stop
         ending = run([own], Piped(output.extend, limits, cancel))
         return _read(output, own.subjects[0].partition("=")[0], ending)
@@ -280,7 +303,7 @@ def _import_each(
                     take(shared[place], trial)
 
     emit(Progress(step, 0, len(distributions)))
-    of_a_fork = deque[str](maxlen=_MOST_LINES)
+    of_a_fork = deque[str](maxlen=MOST_LINES)
     if shared[1:]:
         run([distributions[number] for number in shared], Piped(take_if_clean, limits, ctx.cancel))
     left = [number for number in shared if number not in trials]

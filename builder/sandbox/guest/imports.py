@@ -2,12 +2,14 @@
 
 The first argument is how many distributions to import at once. Each other is a module,
 `MODULE:FUNCTION` for a command, `MODULE=FILE` for an extension, or `--` between two distributions.
+Without those, it waits for the host to install a wheel and to name them in a file.
 """
 
 from __future__ import annotations
 
 import os
 import sys
+import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -180,15 +182,15 @@ def move_into(folder: str, loader_log: str) -> None:
 def import_in_forks(distributions: list[list[str]], jobs: int, loader_log: str) -> None:
     """Import each in a fork of its own, and pass on the output of those that end well."""
     warm_up()
-    waiting = list(enumerate(distributions))
+    waiting, temporary = list(enumerate(distributions)), os.environ["TMPDIR"]
     running: dict[int, int] = {}
     while waiting or running:
         if waiting and len(running) < jobs:
             number, arguments = waiting.pop(0)
             if (child := os.fork()) == 0:
                 try:
-                    move_into(f"/tmp/{number}", loader_log)
-                    import_distribution(arguments, f"/tmp/{number}/loader")
+                    move_into(f"{temporary}/{number}", loader_log)
+                    import_distribution(arguments, f"{temporary}/{number}/loader")
                 finally:
                     os._exit(1)
             running[child] = number
@@ -196,17 +198,29 @@ def import_in_forks(distributions: list[list[str]], jobs: int, loader_log: str) 
         child, status = os.wait()
         number = running.pop(child)
         if status == 0:
-            with open(f"/tmp/{number}/output", "rb") as output:
+            with open(f"{temporary}/{number}/output", "rb") as output:
                 sys.stdout.buffer.write(output.read())
             sys.stdout.flush()
         tell("ended", str(number))
+
+
+def wait_for_arguments() -> str:
+    path, start = f"{sys.prefix}/.arguments", time.monotonic()
+    while not os.access(path, os.F_OK):
+        if time.monotonic() - start > _PATIENCE / 2:  # A longer build gains nothing from us.
+            os._exit(1)
+        time.sleep(0.01)
+    sys.path_importer_cache.clear()
+    with open(path, "rb") as file:
+        return file.read().decode()
 
 
 def main(jobs: str, *arguments: str) -> None:
     del sys.argv[1:], sys.path[0]  # A distribution may have modules named like ours.
     del os.environ["LD_DEBUG"]
     loader_log = f"{os.environ.pop('LD_DEBUG_OUTPUT')}.{os.getpid()}"
-    distributions = [each.split() for each in " ".join(arguments).split(" -- ")]
+    subjects = " ".join(arguments) or wait_for_arguments()
+    distributions = [each.split() for each in subjects.split(" -- ")]
     if len(distributions) == 1:
         import_distribution(distributions[0], loader_log)
     import_in_forks(distributions, int(jobs), loader_log)
