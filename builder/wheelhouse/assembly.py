@@ -25,6 +25,7 @@ from builder.records.recipe import Recipe
 from builder.records.storage import encode_record
 from builder.records.wheelhouse import Member, NeededPackage, Origin, Wheelhouse
 from builder.resolve.resolved import Resolved
+from builder.targets.debian.locks import Packages
 from builder.tree.model import Node, Tree
 from builder.tree.published import Report
 from builder.tree.request import Request
@@ -224,6 +225,8 @@ class Assembly:
     def _take_published(self, published: Sequence[tuple[Node, Resolved, Report]]) -> None:
         ctx = self._ctx
         carried = {soname for *_, report in published for soname in report.carried}
+        # One question to apt for all, which takes as long as one for a single package.
+        known = needed_packages(ctx, {n for *_, each in published for n in each.apt_dependencies})
         for node, chosen, report in published:
             candidate, path = chosen.candidate, chosen.path
             recipe = recipe_for(ctx.settings, candidate.name, candidate.version, ctx.target.name)
@@ -235,7 +238,7 @@ class Assembly:
                 wheel=Wheel(
                     filename=candidate.filename, size=path.stat().st_size, sha256=path.name
                 ),
-                needs=_needs(ctx, names),
+                needs=_needs(ctx, names, known),
                 warnings=[each for each in report.warnings if each.lacks not in carried],
                 url=None if is_local(candidate.url) else without_secrets(candidate.url),
                 path=self._path(node),
@@ -281,8 +284,10 @@ class Assembly:
         )
 
 
-def _needs(ctx: BuildContext, names: Sequence[str]) -> tuple[NeededPackage, ...]:
-    debian = {package.name: package for package in needed_packages(ctx, names)}
+def _needs(
+    ctx: BuildContext, names: Sequence[str], known: Packages = ()
+) -> tuple[NeededPackage, ...]:
+    debian = {package.name: package for package in needed_packages(ctx, names, known)}
     return tuple(NeededPackage.of(name, debian.get(name)) for name in names)
 
 
