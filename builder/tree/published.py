@@ -18,7 +18,7 @@ from builder.recipes.files import accepted_kinds
 from builder.records.model import BuildWarning
 from builder.version import __version__
 
-_FORMAT = 4
+_FORMAT = 5
 
 
 class Report(msgspec.Struct, frozen=True, kw_only=True):

@@ -10,6 +10,7 @@ from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, WarningKind
 from builder.events import Emit
 from builder.pipeline.checks.imports import Importing, on_a_board
+from builder.pipeline.checks.libraries import has_another_version
 from builder.pipeline.checks.model import unchecked
 from builder.pipeline.checks.trial import try_imports
 from builder.pipeline.context import BuildContext
@@ -52,7 +53,9 @@ def check_imports(
             is_named, platform = member.name in named, ctx.target.platform
             importing = Importing(archive, platform, trial, False, is_named, member.is_built)
             found_in = packages_with_modules(ctx, importing.sought_modules, emit)
-            importing = replace(importing, from_debian=found_in)
+            lacking = (each.lacks for each in member.warnings if each.lacks)
+            outdated = [name for name in lacking if has_another_version(ctx, name, emit)]
+            importing = replace(importing, from_debian=found_in, outdated=outdated)
             warnings = [each.warning for each in importing.problems()]
             for board, booted in everywhere.items():
                 warnings += on_a_board(replace(importing, trial=booted), trial, board)

@@ -88,6 +88,16 @@ class Inspection:
         return tuple(binary.path for binary in self.binaries if binary.is_extension)
 
     @property
+    def plugins(self) -> set[str]:
+        """The binaries beside a wheel's extensions that none of those links to, even indirectly."""
+        linked = [binary for binary in self.binaries if binary.is_extension]
+        for user in linked:
+            needed = set(map(basename, user.needed))
+            found = (each for each in self.binaries if needed & {each.soname, basename(each.path)})
+            linked += [each for each in found if each not in linked]
+        return {each.path for each in self.binaries if linked and each not in linked}
+
+    @property
     def import_loads_newer_code(self) -> bool:
         """Whether there is code for a newer CPU, and importing the extensions loads all of it."""
         needed = {basename(name) for binary in self.binaries for name in binary.needed}

@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+from tests.wheelhouse.test_tree import ELF
+
 
 def test_no_import_sees_another_or_falls_with_it(cli, shelf):
     shelf.wheel("a_leaves", "1", "import os, importlib.util; os.mkdir(os.path.expanduser('~/a'))")
@@ -50,3 +52,26 @@ def test_an_import_is_not_made_again_for_a_wheel_that_it_did_not_read(cli, shelf
         return re.search(r"importing (\d+) distribution", ran.stderr)[1]
 
     assert [imports(version) for version in "123"] == ["2", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("code", "links_to", "said", "status"),
+    [
+        ("", b"libm.so.6", "works only if the board has it", 0),
+        ("import ctypes; ctypes.CDLL(f'{__path__[0]}/libsql.so')", b"libm.so.6", "import qt", 1),
+        ("", b"libsql.so", "of which the target has another version", 1),
+    ],
+    ids=["unused", "opened by the import", "linked"],
+)
+def test_a_plugin_for_another_version_of_a_library(cli, shelf, code, links_to, said, status):
+    extension, helper = (ELF / "extension.elf").read_bytes(), b"libhelper.so.1"
+    files = {
+        "qt/__init__.py": code,
+        "qt/core.so": extension.replace(helper, links_to.ljust(len(helper), b"\0")),
+        "qt/libsql.so": extension.replace(b"PyInit_", b"helper_").replace(
+            helper, b"libssl.so.1.1\0"
+        ),
+    }
+    shelf.wheel("qt", "1", files=files, tag="cp311-cp311-manylinux_2_31_armv7l")
+    ran = cli("run", "qt", "--deps")
+    assert (ran.status, said in ran.stderr) == (status, True), ran.stderr

@@ -1,6 +1,6 @@
 """Checks of a wheel's programs and shared libraries."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
@@ -94,7 +94,7 @@ def absent_libraries(subject: Subject) -> Iterator[Problem]:
     for soname, has_another in libraries.lacking.items():
         users = [binary.path for binary in inspection.binaries if soname in binary.needed]
         are_helpers = inspection.tagged_pure or not any(".so" in path for path in users)
-        if has_another and not (are_helpers or subject.build):
+        if has_another and not (are_helpers or subject.build or _are_plugins(users, subject)):
             # It was made for another release of Debian, and a build would mend it.
             message = f"It needs {soname}, of which the target has another version."
             yield problem(WarningKind.LOAD, message, is_broken=True)
@@ -107,3 +107,12 @@ def absent_libraries(subject: Subject) -> Iterator[Problem]:
         message = "It opens a library as it runs, and its code does not say which."
         hint = "If it lacks one on the board, name the package under `runtime-apt` in a recipe."
         yield problem(WarningKind.LOAD, message, hint)
+
+
+def _are_plugins(paths: Sequence[str], subject: Subject) -> bool:
+    """Say whether these are optional parts of a manylinux wheel, as Qt's database drivers are.
+
+    If the package does load one, its import shows that.
+    """
+    is_portable = all(tag.platform.startswith("manylinux") for tag in subject.archive.tags)
+    return is_portable and subject.inspection.plugins.issuperset(paths)

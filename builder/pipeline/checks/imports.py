@@ -2,7 +2,7 @@
 
 import re
 import signal
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from posixpath import basename, dirname, relpath
@@ -64,6 +64,8 @@ class Importing:
     """Whether each of these imports has succeeded without a board's kernel."""
     from_debian: Mapping[str, str] = field(default_factory=dict)
     """The Debian package of each of `sought_modules` that has one."""
+    outdated: Collection[str] = ()
+    """The sonames that its binaries need, and of which the target has another version."""
 
     @property
     def sought_modules(self) -> set[str]:
@@ -141,10 +143,10 @@ class Importing:
     def _fails_anywhere(self, failure: ImportFailure) -> bool:
         if failure.exception == "SyntaxError" or _NO_ENTRY_POINT in failure.message:
             return True
-        if _NO_LIBRARY.search(failure.message):
+        if library := _NO_LIBRARY.search(failure.message):
             # One that ctypes opens, or that another's build linked to, may be a board's own.
             is_linked = self.is_ours and failure.exception == "ImportError"
-            return is_linked and not self._lacks_dependencies
+            return library[1] in self.outdated or (is_linked and not self._lacks_dependencies)
         if self._lacks_own_module(failure):
             return True
         if self.trial.probed_hardware:

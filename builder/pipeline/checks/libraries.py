@@ -16,6 +16,8 @@ from builder.wheels.archive import open_wheel
 from builder.wheels.inspection import inspect
 from builder.wheels.opened import Opened, opened_libraries
 
+_VERSIONED = re.compile(r"lib(.+)\.so\.[\d.]+")
+
 
 def debian_libraries(ctx: BuildContext, subject: Subject, emit: Emit) -> Libraries:
     preparer, build, inspection = ctx.preparer, subject.build, subject.inspection
@@ -25,17 +27,22 @@ def debian_libraries(ctx: BuildContext, subject: Subject, emit: Emit) -> Librari
         root = build.run.prepared.system.root if build else preparer.runtime_root([], emit)
         found = owners(root.path, linked)
     for soname in (name for name in linked if name not in found):
-        versioned = re.fullmatch(r"lib(.+)\.so\.[\d.]+", soname)
         # A library that only the build's own folder had is no namesake's in Debian.
-        providers = preparer.contents(emit).providers if versioned or not build else None
-        if providers and (packages := providers("soname", soname)):
+        is_sought = _VERSIONED.fullmatch(soname) or not build
+        if is_sought and (packages := preparer.contents(emit).providers("soname", soname)):
             found[soname] = packages[0].package
         else:
-            lacking[soname] = bool(providers and versioned and providers("library", versioned[1]))
+            lacking[soname] = has_another_version(ctx, soname, emit)
     opened = opened_libraries(subject.archive, inspection)
     for_opened = _for_opened(ctx, subject, opened, emit)
     is_unknown = opened.unnamed and not (for_opened or inspection.binaries)
     return Libraries(_worth_naming([*found.values(), *for_opened]), lacking, is_unknown)
+
+
+def has_another_version(ctx: BuildContext, soname: str, emit: Emit) -> bool:
+    """Say whether the target has the library of a soname that it lacks."""
+    versioned = _VERSIONED.fullmatch(soname)
+    return bool(versioned and ctx.preparer.contents(emit).providers("library", versioned[1]))
 
 
 def _for_opened(ctx: BuildContext, subject: Subject, opened: Opened, emit: Emit) -> list[str]:
