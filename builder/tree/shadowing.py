@@ -46,10 +46,8 @@ def harmful_versions(
             yield Shadowing(name, allowed, message)
     # Whoever names a compiled package wants that build, and its plugins fit no other.
     for name, owner in system.owners.items():
-        version, same = (
-            chosen.get(name),
-            Requirement(f"{name}=={system.distributions[name].version}"),
-        )
+        version, debians = chosen.get(name), system.distributions[name].version
+        same = Requirement(f"{name}=={debians}")
         is_other = version and not same.specifier.contains(version, prereleases=True)
         if is_other and owner.name in system.named and owner.is_compiled:
             message = (
