@@ -37,6 +37,8 @@ class Machine:
     """QEMU's model of its CPU, if that lacks instructions which `wheels/instructions.py` finds."""
     gcc_self_spec: str = ""
     """Makes the GCC of Debian's port, which is for a newer CPU, compile for this machine."""
+    rust_triple: str = ""
+    """Rust's name for it, if the standard library of Debian's port is for a newer CPU."""
 
 
 _ARMV7 = Machine(
@@ -66,6 +68,7 @@ _ROWS = (
         oldest_cpu="arm1176",
         # The driver has added its built-in -march by now. A package's own choice stays.
         gcc_self_spec="%{march=armv7-a+fp:%<march=* -march=armv6+fp} %<mthumb -marm",
+        rust_triple="arm-unknown-linux-gnueabihf",
     ),
     Machine(
         name="aarch64",

@@ -72,6 +72,11 @@ class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return self.start_files is not None
 
     @property
+    def own_rust_triple(self) -> str:
+        """The triple for which Rust's standard library must be compiled, if the root's is unfit."""
+        return self.hardware.rust_triple if self.root_needs_newer_cpu else ""
+
+    @property
     def python_series(self) -> str:
         """`3.11`, for Python 3.11.2."""
         return self.python.rpartition(".")[0]

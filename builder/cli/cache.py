@@ -24,6 +24,7 @@ _KINDS = {
     "host-speed": "trials of host-speed tools",
     "bytecode": "the standard library's bytecode",
     "ccache": "compile caches",
+    "rustlib": "Rust's standard library for ARMv6",
     "crates": "unpacked Rust crates",
     "apt-lists": "Debian's package lists",
     "contents": "Debian's file lists",

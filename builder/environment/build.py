@@ -25,6 +25,7 @@ from builder.environment.plan import EPOCH, PreparedPlan, Retry
 from builder.environment.rust import toolchain
 from builder.environment.rust.project import crates_needed, uses_rust
 from builder.environment.rust.registry import fetch_crates
+from builder.environment.rust.standard_library import with_standard_library
 from builder.environment.rust.vendor import vendor
 from builder.environment.venv import PYTHON, PinnedWheel, Venv
 from builder.errors import BuildFailure, Cause, UsageError
@@ -85,6 +86,7 @@ class BuildEnvironment:
         self._emit = emit
         self._cancel = cancel
         self._wanted: list[Requirement] = []
+        self._rust_library: list[Mount] = []
         self._sandbox: Sandbox | None = None
         self._running, self._exits = ExitStack(), ExitStack()
 
@@ -125,6 +127,10 @@ class BuildEnvironment:
             self._place_downloads()
             if recipe.rust:
                 self._place_crates(source, project)
+        if recipe.rust and self.root.platform.own_rust_triple:
+            with events.phase(self._emit, Phase.PREPARE_TARGET, sdist.name):
+                tools = self._roots, self._settings, self._emit, self._cancel
+                self._rust_library = [with_standard_library(self.prepared, *tools)]
         return None
 
     def start(self) -> Backend:
@@ -220,6 +226,7 @@ class BuildEnvironment:
             mounts = with_compile_cache(mounts, root, folder, prepared.compile_cache, inputs)
         if recipe.rust:
             mounts += toolchain.mounts(root, folder, host_speed=prepared.host_speed_rust)
+            mounts += self._rust_library
         cores = self._settings.job_count
         self.jobs = max(1, min(cores, recipe.jobs or cores, limits.memory // MEMORY_PER_JOB))
         cpuinfo = root.platform.cpuinfo + (recipe.cpuinfo or "")

@@ -77,13 +77,6 @@ class Preparer:
         if not self.engine.isolated:
             require_installed(packages, rust=rust)
             return BuildRoot(own_root(self._target.platform))
-        if rust and self._target.platform.root_needs_newer_cpu:
-            raise BuildFailure(
-                Cause.MISSING_SYSTEM_PACKAGE,
-                f"Rust cannot be built for {self._target.name}: Debian's standard library for "
-                "Rust is ARMv7 code, and would be in the wheel.",
-                hint="Try a release from before the package took up Rust, or an armv7l target.",
-            )
         lock = self.locks.current(emit)
         if rust:
             return self.pinned_root(*self.locks.with_rust(lock, packages), emit)

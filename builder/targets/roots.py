@@ -19,7 +19,7 @@ from builder.sandbox.session import check_tool
 from builder.targets import configure, start_files
 from builder.targets.configure import BUILD, DIST_PACKAGES, DPKG, HOST_TOOLS, SHIMS, VENDOR
 from builder.targets.debian.debs import Debs
-from builder.targets.debian.locks import Packages
+from builder.targets.debian.locks import RUST_SOURCES, Packages
 from builder.targets.host_speed.relocate import relocate
 from builder.targets.pythons import archive as python_archive
 from builder.targets.pythons.interpreter import Interpreter
@@ -107,7 +107,7 @@ class Roots:
         self._limits = replace(limits, seconds=math.inf, disk=sys.maxsize)
         self.cache = cache
         self.engine = engine
-        self._debs = debs
+        self.debs = debs
         self._python = python
         self._platform = platform
 
@@ -115,11 +115,13 @@ class Roots:
         """Return the root of a lock. Unless it is `plain`, it is adjusted so that builds repeat."""
 
         def make(folder: Path) -> None:
-            trees = self._debs.unpacked(lock, "Fetching the target's packages", emit)
+            trees = self.debs.unpacked(lock, "Fetching the target's packages", emit)
             emit(Progress("Assembling the root"))
             own = {package.name: tree for package, tree in zip(lock, trees, strict=True)}
             older = self._platform.start_files
             others = [own.pop(n) for n in list(own) if older and n.endswith(f"-{older}-cross")]
+            if self._platform.own_rust_triple:  # Only the standard library's build reads it.
+                own = {name: tree for name, tree in own.items() if name not in RUST_SOURCES}
             configure.assemble(folder, own, self._platform)
             if self._python:
                 python_archive.install(self._python, folder, self._platform)
@@ -144,7 +146,7 @@ class Roots:
         def make(folder: Path) -> None:
             twin = self._platform.twin
             configure.merge_usr(folder, "lib64")
-            trees = self._debs.unpacked(lock, "Fetching host-speed tools", emit)
+            trees = self.debs.unpacked(lock, "Fetching host-speed tools", emit)
             for package, tree in zip(lock, trees, strict=True):
                 if twin and package.architecture == twin.architecture != host_architecture():
                     _take_32_bit(tree / "data", twin, folder)

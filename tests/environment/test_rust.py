@@ -35,11 +35,20 @@ edition = "2021"
 crate-type = ["cdylib"]
 [dependencies]
 pyo3-ffi = { version = "0.23.0-dev", features = ["extension-module"] }
+[build-dependencies]
+pyo3-build-config = { version = "0.23.0-dev", features = ["resolve-config"] }
+"""
+# orjson chooses its fast paths by these two.
+BUILD_RS = """\
+fn main() {
+    assert!(cfg!(any(target_arch = "arm", target_arch = "aarch64")));
+    assert_eq!(pyo3_build_config::get().pointer_width, Some(usize::BITS));
+}
 """
 LIB_RS = """\
 use pyo3_ffi::*;
 // Holds only if PyO3 was configured by the target's Python.
-const _: () = assert!(std::mem::size_of::<PyObject>() == 8);
+const _: () = assert!(std::mem::size_of::<PyObject>() == 2 * std::mem::size_of::<usize>());
 static mut MODULE: PyModuleDef = PyModuleDef {
     m_base: PyModuleDef_HEAD_INIT,
     m_name: c"rusty".as_ptr(),
@@ -96,9 +105,8 @@ def rusty(index, crates, mirror, tmp_path, cli):
     template = f"{index.origin}/dl/{{prefix}}/{{crate}}/{{version}}"
     index.always("/registry/config.json", Reply(body=json.dumps({"dl": template})))
     cli.environment["BUILDER_CRATE_INDEX"] = f"sparse+{index.origin}/registry/"
-    lock = (
-        'version = 3\n[[package]]\nname = "rusty"\nversion = "1.0.0"\ndependencies = ["pyo3-ffi"]\n'
-    )
+    lock = 'version = 3\n[[package]]\nname = "rusty"\nversion = "1.0.0"\n'
+    lock += 'dependencies = ["pyo3-build-config", "pyo3-ffi"]\n'
     for name, (version, content) in crates.items():
         index.always(f"/dl/{name[:2]}/{name[2:4]}/{name}/{version}", Reply(body=content))
         lock += f'[[package]]\nname = "{name}"\nversion = "{version}"\nsource = "{REGISTRY}"\n'
@@ -111,6 +119,7 @@ def rusty(index, crates, mirror, tmp_path, cli):
         files = {
             "pyproject.toml": PROJECT + pyproject,
             "Cargo.toml": CARGO_TOML,
+            "build.rs": BUILD_RS,
             "src/lib.rs": LIB_RS,
         }
         if text := change(lock):
@@ -137,6 +146,15 @@ def test_a_pyo3_project_builds_offline_and_verifies(cli, rusty, index, backend):
                 *tar.getnames()
             }
         assert cli("verify", ran.record_file, "--offline").status == 0
+
+
+def test_a_64_bit_target_is_configured_as_in_a_native_build(
+    cli, rusty, index, warm_cache, tmp_path
+):
+    rusty()
+    index.add(real_file(warm_cache, "maturin==1.17.1", tmp_path, target="trixie-aarch64"))
+    ran = cli.run("rusty==1.0.0", "--target", "trixie-aarch64", "--no-repair", "--strict")
+    assert ran.wheel.name == "rusty-1.0.0-cp313-cp313-linux_aarch64.whl"
 
 
 def test_a_wrong_checksum(cli, rusty):

@@ -11,12 +11,12 @@ from builder.settings import DEFAULT_TARGET, Settings
 from builder.targets.definition import load_target
 
 
-def real_file(cache_folder, spec, folder, *, sdist=False):
-    """The wheel for the default target, or the sdist, of an exact pin."""
+def real_file(cache_folder, spec, folder, *, sdist=False, target=DEFAULT_TARGET):
+    """The wheel for a target, or the sdist, of an exact pin."""
     settings = Settings(cache_dir=cache_folder, no_extra_index=True)
     requirement = Requirement(spec)
     with Cache(cache_folder) as cache, Fetcher(settings, cache) as fetcher:
-        finder = Finder(fetcher, settings, load_target(DEFAULT_TARGET).platform, {})
+        finder = Finder(fetcher, settings, load_target(target).platform, {})
         if sdist:
             file = finder.sdist(requirement)
         else:

@@ -1,6 +1,7 @@
 """The ARMv6 targets. Debian's armel port stands in for a board: its Python runs on an ARM1176."""
 
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -9,7 +10,10 @@ from builder.pipeline.checks.oldest_cpu import for_soft_float, on_the_oldest_cpu
 from builder.pipeline.context import open_context
 from builder.sandbox.session import run_tool
 from builder.settings import Settings
+from builder.targets.debian.locks import upstream_version
 from builder.targets.definition import load_target
+from builder.util.trees import put_file
+from builder.wheels.inspection import ELF_MAGIC
 from tests.support.projects import c_module, extension_sdist
 from tests.support.real import real_file
 
@@ -58,10 +62,10 @@ def on_an_arm1176(tmp_path, warm_cache):
     def load(ran, code="import os, _small; print(os.uname().machine, _small.value)"):
         folder = tmp_path / ran.wheel.stem
         shutil.unpack_archive(ran.wheel, folder, "zip")
-        for path in list(folder.rglob("*.so")):
-            path.with_name(path.name.replace("eabihf", "eabi")).write_bytes(
-                for_soft_float(path.read_bytes())
-            )
+        for path in list(filter(Path.is_file, folder.rglob("*"))):
+            if (content := path.read_bytes()).startswith(ELF_MAGIC):
+                name = str(path.relative_to(folder)).replace("eabihf", "eabi")
+                put_file(folder, name, for_soft_float(content), 0o755)
         target = on_the_oldest_cpu(load_target("bookworm-armv6l"))
         with open_context(Settings(cache_dir=warm_cache), target) as ctx:
             root = ctx.preparer.runtime_root(["libstdc++6"], ignore)
@@ -150,11 +154,12 @@ def test_a_shared_ptr_that_crosses_into_libstdcxx_is_a_warning(cli, publish):
     assert "not for an armv6l board" in cli.run("small==1.0", *SIX).stderr
 
 
-def test_rust_is_refused(cli, publish):
-    publish("rusty")
-    cli.write_config("recipes/rusty.toml", "rust = true")
-    ran = cli.run("rusty==1.0", *SIX)
-    assert (ran.status, "Rust cannot be built for bookworm-armv6l" in ran.stderr) == (1, True)
+def test_rust_is_the_suites_newest_and_comes_with_its_source(warm_cache):
+    with open_context(Settings(cache_dir=warm_cache), load_target("bookworm-armv6l")) as ctx:
+        packages, _ = ctx.preparer.locks.with_rust(ctx.preparer.locks.current(ignore), [])
+    versions = {package.name: upstream_version(package).release for package in packages}
+    # The source of the main archive's Rust lacks the crates of the standard library.
+    assert versions["rust-web-src"] == versions["rustc-web"] >= (1, 96)
 
 
 def test_a_published_wheel_with_newer_code_is_passed_over(cli, publish, index):

@@ -25,6 +25,8 @@ NOTE_KIND = "targets"
 _HAS_START_FILES = re.compile(r"libc6-dev|libgcc-\d+-dev")
 _FORTRAN = re.compile(r"gfortran-\d+")
 RUST_COMPILERS = ("rustc", "rustc-web")
+RUST_SOURCES = ("rust-src", "rust-web-src")
+_LIBCLANG = re.compile(r"libclang1-\d+|libclang-\d+-dev")
 
 
 Packages = tuple[DebianPackage, ...]
@@ -147,7 +149,11 @@ class Locks:
                 Cause.MISSING_SYSTEM_PACKAGE, f"The sources of {self._target.name} have no Rust."
             )
         rust = [rustc.name, rustc.name.replace("rustc", "cargo")]
+        if self._target.platform.own_rust_triple:
+            names = [*names, RUST_SOURCES[RUST_COMPILERS.index(rustc.name)]]
         packages = wider.with_packages(lock, [*names, *rust])
+        # bindgen loads libclang into a build script, which runs on the host.
+        rust += (package.name for package in packages if _LIBCLANG.fullmatch(package.name))
         tools = wider._resolve_tools(lock.created, rust=rust)
         # Compiled libraries fit only the very compiler that made them, binary rebuilds aside.
         versions = {p.version.partition("+b")[0] for p in packages + tools if p.name == rustc.name}
