@@ -107,6 +107,9 @@ def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iter
         case "file" if re.fullmatch(r"[a-z][\w+-]+", finding.subject):
             # Python words a program that it cannot start as it words a missing file.
             yield from system_packages("program", finding.subject, situation)
+        case "package":
+            remedy = f"the Debian package {finding.subject}"
+            yield "system-package", remedy, Recipe(apt=(finding.subject,))
         case "lacking":
             yield from external(situation)
             yield from as_debian_builds_it(situation)
