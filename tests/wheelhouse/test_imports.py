@@ -14,7 +14,8 @@ def test_no_import_sees_another_or_falls_with_it(cli, shelf):
     shelf.wheel("d_opens", "1", "import ctypes; getattr(ctypes, 'CDLL')('libsodium' + '.so.23')")
     shelf.wheel("e_kills", "1", "import os; os.kill(os.getppid(), 15); os.kill(os.getpid(), 11)")
     shelf.wheel("f_sound", "1")
-    names = ["a_leaves", "b_needs", "c_forgets", "d_opens", "e_kills", "f_sound"]
+    shelf.wheel("g_sound", "1")
+    names = ["a_leaves", "b_needs", "c_forgets", "d_opens", "e_kills", "f_sound", "g_sound"]
 
     ran = cli("run", "--deps", "-j", 1, *names)
 

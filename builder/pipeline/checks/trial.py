@@ -293,20 +293,26 @@ def _import_each(
         trials[number] = trial
         emit(Progress(step, len(trials), len(distributions)))
 
-    def take_if_clean(lines: Iterable[str]) -> None:
-        for line in lines:
-            of_a_fork.append(line)
-            if ended := _FORK_ENDED.fullmatch(line):
-                place, trial = int(ended[1]), _read(of_a_fork, "", 0)
-                of_a_fork.clear()
-                if trial.is_clean and place < len(shared):
-                    take(shared[place], trial)
+    def import_in_forks(numbers: Sequence[int]) -> list[int]:
+        """Take the clean imports. Return those that did not end, as when time ran out."""
+        of_a_fork, unended = deque[str](maxlen=MOST_LINES), dict(enumerate(numbers))
+
+        def read(lines: Iterable[str]) -> None:
+            for line in lines:
+                of_a_fork.append(line)
+                if (ended := _FORK_ENDED.fullmatch(line)) and int(ended[1]) in unended:
+                    number, trial = unended.pop(int(ended[1])), _read(of_a_fork, "", 0)
+                    of_a_fork.clear()
+                    if trial.is_clean:
+                        take(number, trial)
+
+        run([distributions[number] for number in numbers], Piped(read, limits, ctx.cancel))
+        return list(unended.values())
 
     emit(Progress(step, 0, len(distributions)))
-    of_a_fork = deque[str](maxlen=MOST_LINES)
-    if shared[1:]:
-        run([distributions[number] for number in shared], Piped(take_if_clean, limits, ctx.cancel))
-    left = [number for number in shared if number not in trials]
+    while shared[1:] and (unended := import_in_forks(shared)) != shared:
+        shared = unended[jobs:]  # The first were running, and may be to blame.
+    left = [number for number in range(len(distributions)) if number not in trials]
     with ThreadPoolExecutor(jobs) as pool:
         try:
             for number, trial in zip(left, pool.map(import_alone, left), strict=True):
