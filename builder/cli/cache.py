@@ -18,6 +18,7 @@ _KINDS = {
     "roots": "roots (beyond the packages)",
     "pythons": "Pythons from archives",
     "host-programs": "programs that this machine lacks",
+    "kernels": "kernels and QEMU for --test-on",
     "compilers": "cross compilers",
     "host-tools": "host-speed tools",
     "installed": "installed build requirements",

@@ -36,7 +36,7 @@ _ISOLATION = (
     *("--rm", "--log-driver=none", "--pull=never"),
 )
 # An engine puts its own files here, unless something else is mounted.
-_ENGINE_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
+ENGINE_FILES = ("/etc/hostname", "/etc/hosts", "/etc/resolv.conf")
 _ENGINE_FOLDERS = ("run", "sys/fs/cgroup")
 _HOST_PROGRAMS = ("usr", "bin", "sbin", "lib", "lib64")
 _PATIENCE = 60
@@ -232,7 +232,7 @@ def _lay_out(root: Path, folder: Path) -> list[Mount]:
             shutil.copy2(entry, skeleton, follow_symlinks=False)
     for name in ("dev", "etc", "proc", "run", "sys"):
         make_folder(skeleton / name)
-    files = (Mount(root / name[1:], name) for name in _ENGINE_FILES)
+    files = (Mount(root / name[1:], name) for name in ENGINE_FILES)
     return mounts + [file for file in files if file.source.is_file()]
 
 

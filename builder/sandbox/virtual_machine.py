@@ -41,6 +41,7 @@ from builder.sandbox.protocol import (
 )
 from builder.sandbox.watch import Watch
 from builder.util.files import disk_usage, require_room
+from builder.util.memory import machine_memory
 from builder.util.text import printable_lines
 from builder.util.trees import make_folder, put_file
 
@@ -105,10 +106,12 @@ def boot(
 
 
 def _hardware(board: Board) -> list[str]:
+    # The host would refuse QEMU more memory than it has, although little of it is ever touched.
+    memory = min(board.gibibytes << 30, machine_memory() * 7 // 8)
     return [
         *_QEMU[board.architecture],
         # One core: emulated cores that wait for each other multiply the time that a boot takes.
-        *("-accel", "tcg", "-cpu", board.cpu, "-smp", "1", "-m", f"{board.gibibytes}G"),
+        *("-accel", "tcg", "-cpu", board.cpu, "-smp", "1", "-m", f"{memory >> 20}M"),
         *("-nodefaults", "-no-user-config", "-display", "none", "-nic", "none"),
     ]
 

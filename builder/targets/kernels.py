@@ -9,6 +9,7 @@ from builder.boards import Board
 from builder.cache.store import Cache, digest
 from builder.errors import BuildFailure, Cause, UsageError
 from builder.events import Emit, Progress, ignore
+from builder.sandbox.container import ENGINE_FILES
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.virtual_machine import MOUNT_POINTS, Kernel
 from builder.settings import Settings
@@ -21,11 +22,10 @@ from builder.targets.roots import Root, lock_digest
 from builder.util.files import walk
 from builder.util.trees import link_tree, make_folder, put_file
 from builder.wheels.inspection import ELF_MAGIC
-from builder.wheels.pages import for_larger_pages
 
 _KIND = "kernels"
 # Raise this when the same packages would give another tree.
-_LAYOUT = 3
+_LAYOUT = 4
 # No earlier suite has a kernel with 16 KB pages.
 _SOURCES = (AptSource(suite="trixie"),)
 _QEMU = "qemu-system-arm"
@@ -65,6 +65,8 @@ class Kernels:
                 link_tree(tree / "data", folder)
             for place in MOUNT_POINTS:
                 make_folder(folder / place[1:])
+            for place in ENGINE_FILES:
+                put_file(folder, place, "")
 
         self._cache.keep(package.sha256 for package in (*guest, *host))
         files = self._cache.tree(_KIND, digest(_LAYOUT, lock_digest(guest)), make_files)
@@ -81,6 +83,8 @@ class Kernels:
             return root.path
 
         def make(folder: Path) -> None:
+            from builder.wheels.pages import for_larger_pages  # pyelftools is slow to import
+
             emit(Progress(f"Laying the target's own libraries out for {board.name}"))
             link_tree(root.path, folder)
             for path in _binaries_in(root.path):

@@ -32,6 +32,9 @@ def fill(request: Request, observer: Observer) -> Wheelhouse:
         if request.test.apt or settings.system_package:
             with observer.watch("wheelhouse") as emit:
                 check_debian_names(request, ctx, emit)
+        for board in ctx.boards:  # Nor should a kernel that cannot be had.
+            with observer.watch(board.name) as emit:
+                ctx.kernels.kernel(board, emit)
         destination = Destination(settings.wheel_dir, staging, ctx.cache)
         if settings.deps:
             from builder.wheelhouse.making import make_wheelhouse
