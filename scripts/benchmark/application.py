@@ -25,7 +25,7 @@ OTHER_VERSION = "requests==2.32.5"
 LOCK = Path(__file__).with_name("lock.txt")
 MANY_LIBRARIES = "PySide6-Essentials"
 SIZES = (100, 1000)
-# For this target every wheel of the lock is published, so that nothing is built.
+# For this target the lock needs one build, of debugpy. All its other wheels are published.
 _WIDE = ("--target", "trixie-aarch64")
 
 
@@ -38,7 +38,8 @@ def small_application(ours, results):
 def large_lock(ours, results):
     ours.command("targets", "prepare", _WIDE[1])
     _time_uv("lock", ("-r", LOCK), ours, results)
-    _time_runs("lock", ("-r", LOCK, *_WIDE), ours, results)
+    # One of JupyterLab's commands needs JupyterHub, which it does not require.
+    _time_runs("lock", ("-r", LOCK, *_WIDE, "--accept", "import"), ours, results)
 
 
 def many_libraries(ours, results):
