@@ -1,7 +1,8 @@
 """What Chromium finds on a project's page is installed, and imported in the target's Debian root.
 
-The root has the packages of the page's apt line. The pip lines are run by this machine's pip, told
-the board's platform, since an emulated pip takes a minute.
+The root has the packages of the page's apt line. With `--emulated-pip`, the page's commands are run
+there as they stand. That takes minutes, so otherwise this machine's pip runs the pip lines, told
+the board's platform.
 """
 
 import shlex
@@ -24,24 +25,35 @@ LINKED = {"includes": "#include <yaml.h>", "expression": "*yaml_get_version_stri
 UNLOADABLE = "files['broken.py'] = 'import _broken'; files.update(compile_extension('_broken'))"
 
 
-def import_on_the_board(commands, module, target, cache, site):
+def import_on_the_board(commands, module, target, cache, site, *, verbatim):
     """Follow the commands, and return the exit status of importing the module."""
     _, apt, _, *pip_lines = map(shlex.split, commands.splitlines())
-    machine = target.platform.machine
-    board = ["--python-version", target.platform.python_series, "--platform", f"linux_{machine}"]
-    for _, _, *arguments in pip_lines:
-        done = install("pip", site.as_uri(), site, *board, *arguments)
-        assert done.returncode == 0, done.stderr
+    packages = apt[apt.index("-y") + 1 :]
+    site.mkdir()
+    if verbatim:
+        # The root is read-only, and has what apt would install.
+        script = f"sudo() {{ :; }}\n{commands}\nvenv/bin/python -c 'import {module}'"
+        argv = ["sh", "-ec", f"PATH=/usr/bin\n{script}"]
+    else:
+        packages.remove("python3-venv")
+        machine, series = target.platform.machine, target.platform.python_series
+        board = ["--python-version", series, "--platform", f"linux_{machine}"]
+        for _, _, *arguments in pip_lines:
+            done = install("pip", site.as_uri(), site, *board, *arguments)
+            assert done.returncode == 0, done.stderr
+        argv = ["python3", "-c", f"import {module}"]
     with open_context(settings := Settings(cache_dir=cache), target) as ctx:
-        root = ctx.preparer.runtime_root(apt[apt.index("python3-venv") + 1 :], ignore)
-        command = Command(["python3", "-c", f"import {module}"], "/build")
+        root = ctx.preparer.runtime_root(packages, ignore)
         with runtime.install([], root, ctx.preparer.roots, settings) as system:
             piped = runtime.Piped(print, limits_for(settings))
-            return system.run(command, piped, [Mount(site, "/build")])
+            mounts = [Mount(site, "/build", writable=True)]
+            return system.run(Command(argv, "/build"), piped, mounts, network=verbatim)
 
 
 @pytest.mark.parametrize("target", ["bookworm-armv7l", "bookworm-armv6l"])
-def test_a_page_has_commands_only_if_they_work(farm, index, warm_cache, browser, tmp_path, target):
+def test_a_page_has_commands_only_if_they_work(
+    farm, index, warm_cache, browser, tmp_path, target, pytestconfig
+):
     farm.environment["BUILDER_CACHE_DIR"] = str(warm_cache)
     index.add(extension_sdist(tmp_path, "linked", "1", flags="-lyaml", **LINKED))
     index.add(tiny_sdist(tmp_path, "failing", "1", build="raise SystemExit(1)"))
@@ -83,7 +95,8 @@ def test_a_page_has_commands_only_if_they_work(farm, index, warm_cache, browser,
     commands = card("uses-middle").locator(".command").inner_text()
     assert "python3-venv libyaml-0-2\n" in commands
     arguments = load_target(target), warm_cache, tmp_path / "site"
-    assert import_on_the_board(commands, "uses_middle", *arguments) == 0
+    verbatim = pytestconfig.option.emulated_pip
+    assert import_on_the_board(commands, "uses_middle", *arguments, verbatim=verbatim) == 0
     assert farm.status()["files"] == 1
 
     farm.run("withdraw", "linked", "--reason", "It leaks.")
