@@ -43,10 +43,11 @@ def test_an_import_is_made_again_if_what_it_read_has_changed(cli, shelf, tmp_pat
 
 
 def test_an_import_is_not_made_again_for_a_wheel_that_it_did_not_read(cli, shelf, tmp_path):
-    shelf.wheel("app", "1", f"# {tmp_path}")
-    shelf.wheel("lib", "1")
-    shelf.wheel("lib", "2", "# newer")
-    shelf.wheel("lib", "3", files={"lib.py": "", "lib.pth": ""})
+    unseen = f"# {tmp_path}"  # Tests share a cache, which keeps other tests' imports.
+    shelf.wheel("app", "1", unseen)
+    shelf.wheel("lib", "1", unseen)
+    shelf.wheel("lib", "2", unseen)
+    shelf.wheel("lib", "3", files={"lib.py": unseen, "lib.pth": ""})
 
     def imports(version):
         ran = cli("run", "--deps", "app", f"lib=={version}")
