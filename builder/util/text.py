@@ -13,14 +13,9 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "t": 10**12}
 
 def decode(data: bytes, *, keep_line_ends: bool = False) -> str:
     """Decode UTF-8, Windows-1252, or UTF-16 or UTF-32 with a BOM, and end lines with LF."""
-    text = data.decode() if data.isascii() else _in_first_encoding_that_fits(data)
-    return text if keep_line_ends else re.sub(r"\r\n?", "\n", text)
-
-
-def _in_first_encoding_that_fits(data: bytes) -> str:
     from charset_normalizer import from_bytes  # slow to import, and most runs read no such file
 
-    # Without these limits it judges for itself, and misreads short files.
+    # These limits make the first encoding that fits win. Left to judge, it misreads short files.
     matches = from_bytes(
         data,
         cp_isolation=["utf_8", "utf_16", "utf_32", "cp1252", "latin_1"],
@@ -29,7 +24,8 @@ def _in_first_encoding_that_fits(data: bytes) -> str:
         threshold=100,
         preemptive_behaviour=False,
     )
-    return str(matches.best())
+    text = str(matches.best())
+    return text if keep_line_ends else re.sub(r"\r\n?", "\n", text)
 
 
 def printable(line: str) -> str:
