@@ -53,9 +53,9 @@ def command(spec: str, words: tuple[str, ...], settings: Settings) -> int:
             )
     with Display(quiet=bool(words)) as display, display.watch(spec) as emit:
 
-        def greet(build: str | None, failure: LastFailure | None) -> None:
+        def greet(build: str, failure: LastFailure | None) -> None:
             display.close()
-            if words or not build:
+            if words:
                 return
             if failure:
                 where = f" in {failure.hook}" if failure.hook else ""

@@ -19,7 +19,7 @@ from builder.records.model import with_repairs
 from builder.sources.fetch import fetch_source
 from builder.sources.sdist import Spec
 
-Greet = Callable[[str | None, LastFailure | None], None]
+Greet = Callable[[str, LastFailure | None], None]
 """Called last, with the command that builds the wheel and how the last build failed, if any."""
 
 
