@@ -97,6 +97,11 @@ class Platform(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=
         return ARCHIVE_PREFIX if self.python_archive else "/usr"
 
     @property
+    def python_path(self) -> str:
+        """Where a root has the interpreter: `/usr/bin/python3.11`."""
+        return f"{self.python_prefix}/bin/python{self.python_build}"
+
+    @property
     def python_command(self) -> str:
         """How a board's owner starts this Python."""
         return f"python{self.python_build}" if self.python_archive else "python3"

@@ -35,7 +35,7 @@ class InPlace:
 
     def __init__(self, platform: Platform) -> None:
         """Raises BuildFailure unless this machine has the target's CPU, C library and Python."""
-        python = f"{platform.python_prefix}/bin/python{platform.python_build}"
+        python = platform.python_path
         wanted, found = f"{platform.triplet} glibc {platform.glibc}", f"no {python}"
         with suppress(OSError):
             result = subprocess.run([python, "-ISc", _DESCRIBE], capture_output=True, text=True)

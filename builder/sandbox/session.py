@@ -52,7 +52,7 @@ def open_sandbox(
     spec = replace(spec, most_processes=limits.processes + _PROCESS_HEADROOM)
     variables = sorted({*spec.environment, *qemu_environment(spec.platform)})
     argv = [
-        python or f"{spec.platform.python_prefix}/bin/python{spec.platform.python_build}",
+        python or spec.platform.python_path,
         "-ISB",
         f"{GUEST_CODE}/agent.py",
         *(marker, str(cores or 0), str(spec.most_processes), *variables),

@@ -129,8 +129,7 @@ def _sandbox_for_qemu(
     # The file is sparse. Its size only bounds what a guest can take between two looks at it.
     size = 2 * sum(disk_usage(each.source) for each in copied) + 2**30
     size += min(limits.disk * 11 // 10, _LARGEST_DISK)
-    python = f"{platform.python_prefix}/bin/python{platform.python_build}"
-    agent = (python, "-ISB", f"{GUEST_CODE}/board/agent.py", _GREETING, str(USER_ID))
+    agent = (platform.python_path, "-ISB", f"{GUEST_CODE}/board/agent.py", _GREETING, str(USER_ID))
     put_file(folder, "own/arguments", " ".join([platform.hostname, *agent, "\n"]))
     variables = {
         "PATH": "/usr/bin:/usr/sbin",

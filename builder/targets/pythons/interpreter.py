@@ -25,4 +25,4 @@ class Interpreter:
     def of(cls, platform: Platform) -> "Interpreter":
         name, prefix = f"python{platform.python_build}", platform.python_prefix
         packages = () if platform.python_archive else (f"lib{name}-minimal", f"lib{name}-stdlib")
-        return cls(name, f"{prefix}/bin/{name}", f"{prefix}/lib/{name}", packages)
+        return cls(name, platform.python_path, f"{prefix}/lib/{name}", packages)
