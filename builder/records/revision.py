@@ -57,6 +57,11 @@ _FAULTS = (
     ),
     _MendedFault(
         1,
+        "QEMU's CPU had AES and SHA instructions, which the target's lacks",
+        lambda record: record.platform.machine == "aarch64" and bool(record.host.emulator),
+    ),
+    _MendedFault(
+        1,
         "QEMU showed its own /proc/cpuinfo in place of the target's",
         lambda record: bool(re.search(r"version ([89]|\d\d)\.", record.host.emulator or "")),
     ),

@@ -13,6 +13,7 @@ from builder.platforms import Platform
 from builder.sandbox import programs
 from builder.sandbox.emulation import (
     NEW_NAMESPACES,
+    Emulator,
     emulator_for,
     explain_namespaces,
     missing_program,
@@ -32,12 +33,12 @@ class Bubblewrap:
     name = "bwrap"
     isolated = True
 
-    def __init__(self, platform: Platform) -> None:
+    def __init__(self, platform: Platform, own_qemu: Emulator | None = None) -> None:
         """Raises BuildFailure, with the way out, unless a trial sandbox starts."""
         if not (program := programs.which("bwrap")):
             raise missing_program("bwrap", "bubblewrap")
         self._program = program
-        self._emulator = emulator_for(platform)
+        self._emulator = own_qemu or emulator_for(platform)
         self.emulated = self._emulator is not None
         self._prefix = self._emulator.registration() if self._emulator else []
         if self._prefix:

@@ -104,7 +104,7 @@ class Docker(ContainerEngine):
 def _hosts_emulator(platform: Platform) -> Emulator | None:
     """Return what runs the platform's code in a container, where we can register no handler."""
     try:
-        emulator = emulator_for(platform, with_own_copy=False)
+        emulator = emulator_for(platform)
         if not (emulator and emulator.rule):
             return emulator
         lines: Sequence[str] = ()

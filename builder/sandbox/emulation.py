@@ -89,11 +89,7 @@ class Emulator:
         return False
 
 
-own_copies: dict[str, Emulator] = {}
-"""For a family of machines, a QEMU of ours that goes before the host's handler."""
-
-
-def emulator_for(platform: Platform, *, with_own_copy: bool = True) -> Emulator | None:
+def emulator_for(platform: Platform) -> Emulator | None:
     """Return what runs the target's code, or None where the host does so itself."""
     if runs_natively(platform):
         return None
@@ -101,8 +97,6 @@ def emulator_for(platform: Platform, *, with_own_copy: bool = True) -> Emulator 
     if not machine.exit_instructions:
         raise BuildFailure(Cause.HOST, f"builder cannot emulate {platform.triplet}.")
     name = machine.family
-    if with_own_copy and name in own_copies:
-        return own_copies[name]
     if registered := _registered_interpreter(f"qemu-{name}"):
         return Emulator(registered, None)
     if not has_own_handlers() and not (BINFMT / "status").exists() and kernel_runs(platform):

@@ -9,7 +9,7 @@ from pathlib import Path
 from builder.errors import BuildFailure, Cause
 from builder.platforms import Platform
 from builder.sandbox.container import ContainerEngine, Launch, comma_separated
-from builder.sandbox.emulation import emulator_for, explain_namespaces
+from builder.sandbox.emulation import Emulator, emulator_for, explain_namespaces
 from builder.sandbox.protocol import USER_ID, SandboxSpec
 from builder.util.trees import make_folder, put_file
 
@@ -36,10 +36,12 @@ class Podman(ContainerEngine):
     name = "podman"
     package = "podman uidmap runc"
 
-    def __init__(self, platform: Platform, cache_dir: Path) -> None:
+    def __init__(
+        self, platform: Platform, cache_dir: Path, own_qemu: Emulator | None = None
+    ) -> None:
         """Raise BuildFailure, with the way out, unless a trial container runs."""
         super().__init__()
-        self._emulator = emulator_for(platform)
+        self._emulator = own_qemu or emulator_for(platform)
         # A host's mounts.conf, such as Fedora's, would add its secrets to every container.
         self._flags = ["--log-level=error", f"--default-mounts-file={os.devnull}"]
         complaint = self._trial(platform, cache_dir)

@@ -69,11 +69,12 @@ def run_tool(
     *,
     seconds: float = 1800,
     limits: Limits | None = None,
+    is_hosts: bool = False,
 ) -> tuple[int, list[str]]:
-    """Run one of the root's own programs, never a package's. Return its status and output."""
+    """Run one of the root's or the host's programs, never a package's. Return status and output."""
     # QEMU passes a crash on by signalling itself, and as process 1 it would wait for ever.
-    as_child = ["sh", "-c", '"$@"; exit', "sh", *argv]
-    return run_as_init(engine, spec, as_child, name=argv[0], seconds=seconds, limits=limits)
+    parent = () if is_hosts else ("sh", "-c", '"$@"; exit', "sh")
+    return run_as_init(engine, spec, [*parent, *argv], name=argv[0], seconds=seconds, limits=limits)
 
 
 def run_as_init(
@@ -102,10 +103,15 @@ def run_as_init(
 
 
 def check_tool(
-    engine: Engine, spec: SandboxSpec, argv: Sequence[str], limits: Limits | None = None
+    engine: Engine,
+    spec: SandboxSpec,
+    argv: Sequence[str],
+    limits: Limits | None = None,
+    *,
+    is_hosts: bool = False,
 ) -> list[str]:
     """`run_tool`, for a program that fails only when this machine is at fault."""
-    status, lines = run_tool(engine, spec, argv, limits=limits)
+    status, lines = run_tool(engine, spec, argv, limits=limits, is_hosts=is_hosts)
     if status:
         raise _broken(f"{argv[0]} failed in the target's root", lines)
     return lines

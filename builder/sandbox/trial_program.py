@@ -16,6 +16,11 @@ def trial_program(platform: Platform) -> bytes:
     return static_program(platform.hardware, platform.hardware.exit_instructions)
 
 
+def machine_code(listing: str) -> bytes:
+    """Return the bytes of a listing, in which two spaces part each line's bytes from its words."""
+    return b"".join(bytes.fromhex(line.partition("  ")[0]) for line in listing.splitlines())
+
+
 def static_program(machine: Machine, code: bytes) -> bytes:
     """Return a static ELF executable with one segment."""
     bits = machine.bits

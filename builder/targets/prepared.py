@@ -59,9 +59,12 @@ class Preparer:
 
     @cached_property
     def engine(self) -> Engine:
-        if self._settings.engine not in ("docker", "none"):
-            own_qemu.provide(self._cache, self._target.platform)
-        return choose_engine(self._settings, self._target.platform, self._unsaid.append)
+        platform, may_register = (
+            self._target.platform,
+            self._settings.engine not in ("docker", "none"),
+        )
+        qemu = own_qemu.patched_qemu(self._cache, platform) if may_register else None
+        return choose_engine(self._settings, platform, self._unsaid.append, qemu)
 
     @cached_property
     def roots(self) -> Roots:

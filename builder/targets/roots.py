@@ -186,7 +186,8 @@ class Roots:
         with self.view(root, output, [Mount(source, VENDOR)]) as spec:
             # The host's standard library has no bytecode, and the root's is the same code.
             spec = replace(spec, environment={**spec.environment, "PYTHONPATH": root.python.stdlib})
-            check_tool(self.engine, spec, [python, "-S", *script], limits or self._limits)
+            argv, is_hosts = [python, "-S", *script], bool(root.host_python)
+            check_tool(self.engine, spec, argv, limits or self._limits, is_hosts=is_hosts)
 
     def _index_libraries(self, root: Root) -> None:
         with self.cache.scratch("ldconfig") as output:

@@ -33,7 +33,7 @@ from builder.wheels import contents
 from builder.wheels.archive import open_wheel
 from builder.wheels.opened import Opened
 
-_FORMAT = 4
+_FORMAT = 5
 _SECONDS = 300
 _MOST_ROUNDS = 8
 _WATCH_THE_LOADER = {"LD_DEBUG": "files", "LD_DEBUG_OUTPUT": "/tmp/.loader"}

@@ -4,7 +4,7 @@ A script could not do this: a shell loses the first argument, and adds to the en
 """
 
 from builder.machines import MACHINES
-from builder.sandbox.trial_program import static_program
+from builder.sandbox.trial_program import machine_code, static_program
 
 _ROOM_FOR_OPTION = 0x40
 # Only x86-64 hosts have twins. At the start, the stack holds argc, argv and the environment.
@@ -26,6 +26,5 @@ b8 3b 00 00 00        mov eax, 59              execve
 def launcher(program: str, option: str) -> bytes:
     """Return an executable that runs `program`, with `option` before its own arguments."""
     assert len(option) < _ROOM_FOR_OPTION
-    code = b"".join(bytes.fromhex(line.partition("  ")[0]) for line in _ASSEMBLY.splitlines())
     texts = option.ljust(_ROOM_FOR_OPTION, "\0") + program + "\0"
-    return static_program(MACHINES["x86_64"], code + texts.encode())
+    return static_program(MACHINES["x86_64"], machine_code(_ASSEMBLY) + texts.encode())

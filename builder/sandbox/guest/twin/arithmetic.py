@@ -15,6 +15,7 @@ _PAGE = 4096
 _READ_AND_WRITE = 3
 _ROUND_TO_DOUBLE = 0x27F
 _LARGEST_EXPONENT = 1100
+_TYPE_FLAGS, _IMMUTABLE = 84, 1 << 8  # The place of tp_flags in a 32-bit type, and one of them.
 
 
 def c_type(ctypes: Any, code: str) -> Any:
@@ -28,7 +29,7 @@ def c_call(ctypes: Any, library: str, name: str, *arguments: int) -> int:
 def install(ctypes: Any, facts: dict[str, Any]) -> None:
     if sys.maxsize < 2**32:
         _round_once(ctypes)
-        after_import("_struct", _guard_struct)
+        after_import("_struct", lambda module: _guard_struct(ctypes, module))
     guard_libm(ctypes, facts, "")
     after_import("_sqlite3", lambda _: fall_back_to_qemu("uses SQLite, whose floats differ on x86"))
 
@@ -88,7 +89,7 @@ def _power(x: float, y: float) -> float | None:
     return low if low == high and abs(low) >= sys.float_info.min else None
 
 
-def _guard_struct(module: Any) -> None:
+def _guard_struct(ctypes: Any, module: Any) -> None:
     """Fall back to QEMU for a native layout in which i386 aligns 8 bytes to 4."""
     size = module.calcsize
 
@@ -111,5 +112,7 @@ def _guard_struct(module: Any) -> None:
             check(format)
             super().__init__(format)
 
+    flags = c_type(ctypes, "L").from_address(id(Struct) + _TYPE_FLAGS)
+    flags.value |= module.Struct.__flags__ & _IMMUTABLE
     wrap(module, "calcsize iter_unpack pack pack_into unpack unpack_from", call)
     module.Struct = Struct
