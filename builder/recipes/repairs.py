@@ -139,6 +139,8 @@ def _remedies(finding: Diagnosis, main: Diagnosis, situation: Situation) -> Iter
             if ".so" in finding.subject:
                 yield "reproducibility", "the emulated assembler", Recipe(emulated_assembler=True)
             yield "reproducibility", "every tool emulated", Recipe(emulate_all=True)
+        case "host-rust":
+            yield "rust", "every tool emulated", Recipe(emulate_all=True)
         case "link-flag":
             yield "compiler-flag", finding.flag, Recipe(link_flags=(finding.flag,))
         case "requirement" | "module":

@@ -32,6 +32,19 @@ fn main() {
     println!("cargo:rustc-env=SEEN={is_arm} {}", itoa::Buffer::new().format(usize::BITS));
 }
 """
+# Its code is for whichever machine cargo made it for, as that of a crate with C in it is.
+HELPER = {
+    "helper/Cargo.toml": PACKAGE.replace("app", "helper"),
+    "helper/build.rs": """fn main() {
+        let is_arm = std::env::var("TARGET").unwrap().starts_with("arm");
+        println!("cargo:rustc-env=REST={}", if is_arm { "yield" } else { "pause" });
+    }""",
+    "helper/src/lib.rs": 'pub fn rest() { unsafe { core::arch::asm!(env!("REST")) } }',
+}
+RESTS = (
+    'fn main() { helper::rest(); println!("cargo:rustc-env=SEEN={}", cfg!(target_arch = "arm")); }'
+)
+PRINTS_IT = 'fn main() { print!(env!("SEEN")); }'
 
 
 @pytest.fixture
@@ -39,9 +52,9 @@ def build(cli, tmp_path):
     """Returns a function that builds a program with a build script, and runs it in the build."""
     cli.write_config("recipes/app.toml", "rust = true")
 
-    def build(script, needs, main):
+    def build(script, needs, main, others={}):
         manifest = f"{PACKAGE}[build-dependencies]\n{needs}"
-        files = {"Cargo.toml": manifest, "build.rs": script, "src/main.rs": main}
+        files = {"Cargo.toml": manifest, "build.rs": script, "src/main.rs": main, **others}
         return cli.run(tiny_sdist(tmp_path, "app", "1.0", build=RUN_IT, files=files))
 
     return build
@@ -73,5 +86,13 @@ def test_build_scripts_get_the_libraries_that_they_lack(build):
 
 
 def test_a_build_script_that_tests_its_own_cpu_finds_the_targets(build):
-    ran = build(KNOWS_ITS_CPU, 'itoa = "=1.0.15"', 'fn main() { print!(env!("SEEN")); }')
+    ran = build(KNOWS_ITS_CPU, 'itoa = "=1.0.15"', PRINTS_IT)
     assert ran.member("said") == "true 32"
+
+
+def test_such_a_script_that_links_only_for_the_host_is_built_under_qemu(build):
+    ran = build(RESTS, 'helper = { path = "helper" }', PRINTS_IT, HELPER)
+
+    assert ran.member("said") == "true"
+    assert [repair["remedy"] for repair in ran.record["repairs"]] == ["every tool emulated"]
+    assert not ran.record["host_speed_rust"]

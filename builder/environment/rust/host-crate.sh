@@ -4,6 +4,7 @@
 # script is compiled for the target too, and so are its libraries, whose commands are kept for that.
 commands=/dev/shm/.rustc
 tests_its_cpu='target_(abi|arch|feature|has_atomic|pointer_width) *= *"|consts::ARCH'
+tests_its_cpu+='|size::BITS|size_of::<([iu]size|\*|[a-z:]*c_u?long>)'
 
 # Repeats one of cargo's commands for the target, after those of the libraries that it names.
 compile_for_target() {
@@ -43,8 +44,8 @@ done <"$script.d" 2>/dev/null
 
 rm -rf "$for_target" && mkdir "$for_target" || exit
 if ! compile_for_target "$@" &>"$for_target/log"; then
-  echo "warning: the build script of $CARGO_PKG_NAME compiles only for the host" >&2
-  exit 0
+  echo "error: the build script of $CARGO_PKG_NAME tests its CPU, but links only for the host" >&2
+  exit 1
 fi
 mv "$script" "$script.host" || exit
 cat >"$script" <<END
