@@ -60,7 +60,9 @@ class PackageBuilder:
         rebuild = top_level and ctx.settings.rebuild
         try:
             with host_faults():
-                sdist = fetch_source(spec, ctx.finder, ctx.cache, ctx.settings, journal, hashes)
+                with ThreadPoolExecutor(1) as pool:  # While the index answers.
+                    pool.submit(lambda: ctx.preparer.check_ahead())
+                    sdist = fetch_source(spec, ctx.finder, ctx.cache, ctx.settings, journal, hashes)
                 for warning in ctx.finder.warnings:
                     journal.note(warning)
                 tracker.check_nesting(sdist)

@@ -9,8 +9,8 @@ from pathlib import Path
 from packaging.version import Version
 
 from builder.cache.store import Cache
-from builder.errors import BuilderError, BuildFailure, Cause
-from builder.events import Emit, Event, Warned, ignore
+from builder.errors import BuilderError, BuildFailure, Cancelled, Cause
+from builder.events import Emit, Event, Progress, Warned, ignore
 from builder.index.fetcher import Fetcher
 from builder.platforms import ARCHIVE_PREFIX, PythonArchive
 from builder.records.model import DebianPackage
@@ -23,7 +23,7 @@ from builder.targets import host_programs, own_qemu
 from builder.targets.debian.contents import Contents
 from builder.targets.debian.debs import Debs
 from builder.targets.debian.indexes import SuiteIndexes
-from builder.targets.debian.locks import Locks, Packages, TargetLock, upstream_version
+from builder.targets.debian.locks import Locks, Packages, TargetLock, stored_lock, upstream_version
 from builder.targets.definition import Target, all_targets, base_name
 from builder.targets.host_speed import cross_compiler
 from builder.targets.host_speed.tools import HostSpeed, host_speed
@@ -85,6 +85,17 @@ class Preparer:
             return self.pinned_root(*self.locks.with_rust(lock, packages), emit)
         locked = self.locks.with_packages(lock, packages)
         return self.pinned_root(locked, self._tools(lock, locked, emit), emit)
+
+    def check_ahead(self) -> None:
+        """Check the cache's copy of the usual root, so that a build need not. Make nothing."""
+
+        def stop_at_work(event: Event) -> None:
+            if isinstance(event, Progress):
+                raise Cancelled
+
+        with suppress(BuilderError, OSError):
+            if stored_lock(self._cache, self._target) and self.engine and not self._unsaid:
+                self.build_root([], stop_at_work)
 
     def prepare(self, emit: Emit, *, update: bool, build_compiler: bool) -> BuildRoot:
         """Make all that a first build would. An update replaces the lock only once that is done."""

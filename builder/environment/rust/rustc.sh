@@ -10,6 +10,7 @@ if [[ -n $MATURIN_HOST_TRIPLE && $1 == -vV && $(</proc/$PPID/comm) == maturin ]]
   done
   exit
 fi
+export GLIBC_TUNABLES=@tunables@
 for argument; do
   [[ $argument == --target || $argument == --target=* ]] && exec /.hs/bin/rustc --sysroot /usr "$@"
 done

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from builder.sandbox.protocol import Mount
 from builder.targets.configure import HOST_TOOLS, VENDOR
+from builder.targets.host_speed.shims import MALLOC_TUNABLES
 from builder.targets.roots import Root
 from builder.util.trees import make_folder, put_file
 
@@ -40,7 +41,8 @@ def mounts(root: Root, folder: Path, *, host_speed: bool) -> list[Mount]:
         return [Mount(vendor, VENDOR)]
     assert root.tools
     for name in ("rustc", "host-cc", "host-crate"):
-        put_file(vendor, name, (_SHIMS / f"{name}.sh").read_text(), 0o755)
+        script = (_SHIMS / f"{name}.sh").read_text().replace("@tunables@", MALLOC_TUNABLES)
+        put_file(vendor, name, script, 0o755)
     return [
         Mount(vendor, VENDOR),
         Mount(vendor / "rustc", "/usr/bin/rustc"),

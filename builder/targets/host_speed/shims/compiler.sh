@@ -17,6 +17,7 @@ for argument in "${compared[@]}"; do
   previous=$argument
 done
 [[ $cross ]] || emulate "$@"
+export GLIBC_TUNABLES=@tunables@
 # No flag marks a folder as one of C++ headers, which the preprocessor's output shows.
 cxx_includes=@cxx_includes@
 export CPLUS_INCLUDE_PATH=${CPLUS_INCLUDE_PATH:+$CPLUS_INCLUDE_PATH:}$cxx_includes
