@@ -24,7 +24,6 @@ _PATIENCE = 60
 _LONGEST_FIELD = 1000
 _READING = ("open", "os.listdir", "os.scandir")
 _STARTING = ("os.exec", "os.fork", "os.posix_spawn", "os.system", "subprocess.Popen")
-_WARM_UP = ("dataclasses", "pathlib", "typing")
 _ANY_FILE = "*"
 
 used = {name.partition(".")[0] for name in sys.modules}
@@ -147,16 +146,12 @@ def import_distribution(arguments: list[str], loader_log: str) -> NoReturn:
     os._exit(0)  # A thread that a module started would otherwise keep us waiting.
 
 
-def warm_up() -> None:
-    """Have QEMU translate the interpreter's usual code once for all forks, and keep no module."""
-    before = set(sys.modules)
-    for name in _WARM_UP:
-        __import__(name)
-    for name in set(sys.modules) - before:
-        parent, _, child = name.rpartition(".")
-        if parent in before:
-            vars(sys.modules[parent]).pop(child, None)
-        del sys.modules[name]
+def warm_up(forks: int) -> None:
+    """Load more of the standard library for all forks, the more of them there are."""
+    sys.path.insert(0, os.path.dirname(__file__))
+    preloading = __import__("preloading")
+    del sys.path[0], sys.modules["preloading"]
+    preloading.preload(preloading.COMMON[:forks])
 
 
 def move_into(folder: str, loader_log: str) -> None:
@@ -181,7 +176,7 @@ def move_into(folder: str, loader_log: str) -> None:
 
 def import_in_forks(distributions: list[list[str]], jobs: int, loader_log: str) -> None:
     """Import each in a fork of its own, and pass on the output of those that end well."""
-    warm_up()
+    warm_up(len(distributions))
     waiting, temporary = list(enumerate(distributions)), os.environ["TMPDIR"]
     running: dict[int, int] = {}
     while waiting or running:
