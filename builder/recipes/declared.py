@@ -14,7 +14,7 @@ from packaging.markers import Marker
 from packaging.utils import canonicalize_name
 
 from builder.index.filenames import parse_requirement
-from builder.util.files import walk
+from builder.util.files import read_start, walk
 from builder.util.python_source import parse_python
 from builder.util.text import decode
 
@@ -100,10 +100,7 @@ class Declared:
 
 
 def _text(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open("rb") as file:
-        return decode(file.read(_LARGEST_FILE))
+    return decode(read_start(path, _LARGEST_FILE))
 
 
 def _external(pyproject: Path, markers: Mapping[str, str]) -> Iterator[str]:

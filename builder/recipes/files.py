@@ -19,6 +19,7 @@ from builder.resolve.requirements_file import read_build_constraints
 from builder.settings import Settings, parse_moment
 from builder.sources.sdist import Sdist
 from builder.targets.definition import base_name
+from builder.util.files import read_start
 from builder.util.text import words_in
 from builder.util.userfiles import Size, config_dir, convert, read_text, read_toml, shipped_dir
 
@@ -59,7 +60,7 @@ def _matching(
     settings: Settings, name: str, version: Version | str | None, target: str
 ) -> Iterator[tuple[_Scope, Recipe]]:
     for path in _recipe_files(settings):
-        scope = _scope_of(path, read_text(path))
+        scope = _scope_of(path, read_start(path))
         versions = SpecifierSet(scope.versions)
         if (
             canonicalize_name(scope.package) == name
@@ -70,8 +71,8 @@ def _matching(
 
 
 @lru_cache(maxsize=4096)
-def _scope_of(path: Path, text: str) -> _Scope:
-    """Check a file once for each `text` that it has, since a tree asks for each of its projects."""
+def _scope_of(path: Path, content: bytes) -> _Scope:
+    """Check a file once for each `content`, since a tree asks for each of its projects."""
     return _read(path)[0]
 
 

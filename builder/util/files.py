@@ -15,6 +15,14 @@ from builder.util.text import format_size
 _NEARLY_FULL = 5 * 10**6
 
 
+def read_start(path: Path, most: int = 10**7) -> bytes:
+    """Return the first bytes of a regular file, or nothing for any other."""
+    if not os.path.isfile(path):
+        return b""
+    with path.open("rb") as file:
+        return file.read(most)
+
+
 def sha256_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

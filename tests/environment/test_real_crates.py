@@ -52,9 +52,9 @@ def build(cli, tmp_path):
     """Returns a function that builds a program with a build script, and runs it in the build."""
     cli.write_config("recipes/app.toml", "rust = true")
 
-    def build(script, needs, main, others={}):
+    def build(script, needs, main, others=()):
         manifest = f"{PACKAGE}[build-dependencies]\n{needs}"
-        files = {"Cargo.toml": manifest, "build.rs": script, "src/main.rs": main, **others}
+        files = {"Cargo.toml": manifest, "build.rs": script, "src/main.rs": main} | dict(others)
         return cli.run(tiny_sdist(tmp_path, "app", "1.0", build=RUN_IT, files=files))
 
     return build

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-_LARGEST_FILE = 10**7
+from builder.util.files import read_start
+
 _KINDS = ("dependencies", "build-dependencies", "dev-dependencies")
 
 
@@ -73,13 +74,6 @@ def workspace_root(folder: Path, source: Path) -> Path | None:
 def read_table(path: Path) -> dict[str, Any]:
     """Parse a TOML file of a package. A missing one is empty."""
     return tomllib.loads(read_start(path).decode("utf-8-sig"))
-
-
-def read_start(path: Path) -> bytes:
-    if not os.path.isfile(path):
-        return b""
-    with path.open("rb") as file:
-        return file.read(_LARGEST_FILE)
 
 
 def _glob(root: Path, pattern: str) -> list[Path]:

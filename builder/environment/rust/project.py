@@ -13,7 +13,6 @@ import msgspec
 from builder.environment.rust.manifests import (
     CrateRequirement,
     Workspace,
-    read_start,
     read_table,
     read_workspace,
 )
@@ -22,7 +21,7 @@ from builder.errors import BuildFailure, Cause
 from builder.index.repositories import Repository, parse_repository
 from builder.index.urls import is_remote, shown
 from builder.records.model import Crate
-from builder.util.files import walk
+from builder.util.files import read_start, walk
 
 _RUST_BUILDERS = re.compile(rb"maturin|setuptools[-_]rust")
 _DEFAULT_REGISTRY = re.compile(r"registry\+https://.*/crates\.io-index")
