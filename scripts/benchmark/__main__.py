@@ -28,6 +28,8 @@ WORK = [
     *("psutil==6.1.1", "cffi==1.17.1", "msgpack==1.1.0", "pynvtx==0.3.2", "frozenlist==1.5.0"),
     *("llama-cpp-python==0.1.57", "pillow==11.0.0"),
 ]
+RUST = {"bcrypt==5.1.0": ("uv",), "rpds-py==2026.9.1": ("pip", "uv")}
+"""Each with the contenders that are spared it, since rustc is so slow under QEMU."""
 PARTS = (
     *("small", "builder", "pip", "uv", "native", "empty", *application.PARTS),
     *("first", "dpkg", "memory", "emulated"),
@@ -40,7 +42,8 @@ def race(spec, ours, peers, results, parts, rounds, once_over):
 
     def is_due(name):
         runs = results.runs(spec, name)
-        return name in parts and len(runs) < rounds and not (runs and runs[0] > once_over)
+        is_wanted = name in parts and name not in RUST.get(spec, ())
+        return is_wanted and len(runs) < rounds and not (runs and runs[0] > once_over)
 
     if not any(map(is_due, ("builder", "empty", *peers))):
         return
@@ -99,7 +102,7 @@ def measure(arguments, results):
         if "memory" in parts and not results.runs("memory", "sdist"):
             memory.measure(SMALLEST, ours, results)
         for spec in arguments.specs if "emulated" in parts else ():
-            if not results.runs(spec, "same"):
+            if spec not in RUST and not results.runs(spec, "same"):
                 wheels = [
                     ours.build(spec, flag)["wheel"] for flag in ("--rebuild", "--emulate-all")
                 ]
@@ -110,7 +113,7 @@ def main():
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("specs", nargs="*", default=WORK)
+    parser.add_argument("specs", nargs="*", default=[*WORK, *RUST])
     parser.add_argument("--only", default=",".join(PARTS), help="default: %(default)s")
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument(
@@ -126,9 +129,10 @@ def main():
     results = Results(arguments.results)
     if arguments.only:
         measure(arguments, results)
-    print(report.tables(results, arguments.specs))
+    usual = [spec for spec in arguments.specs if spec not in RUST]
+    print(report.tables(results, usual, [spec for spec in arguments.specs if spec in RUST]))
     if arguments.chart:
-        arguments.chart.write_text(report.chart(results, arguments.specs))
+        arguments.chart.write_text(report.chart(results, usual))
 
 
 main()

@@ -2,7 +2,7 @@
 
 The emulated ones run in builder's own root for the package, with the same Debian libraries and
 job count but no host-speed tools, and reach the same index. The native one runs in the same
-suite's root for the host.
+suite's root for the host. Each is given a Rust release's crates, as builder's cache has them.
 """
 
 import subprocess
@@ -13,7 +13,9 @@ import msgspec
 from packaging.specifiers import SpecifierSet
 
 from builder.environment.build import JOB_VARIABLES
+from builder.environment.rust.vendor import vendor
 from builder.events import ignore
+from builder.records.model import Crate
 from builder.sandbox.emulation import host_platform
 from builder.sandbox.guest_view import guest_view
 from builder.sandbox.protocol import Mount
@@ -44,7 +46,7 @@ class Peer:
 
     def __init__(self, ctx, tool, folder):
         self.ctx, self.tool, self.folder = ctx, tool, folder
-        for name in ("programs", "build"):
+        for name in ("vendor", "build"):
             (folder / name).mkdir(parents=True)
         if tool == "uv":
             file = next(ctx.finder.candidates("uv", SpecifierSet()))
@@ -52,8 +54,8 @@ class Peer:
                 ctx.finder.fetcher.download(file.url, hashes=file.hashes)
             ) as wheel:
                 program = next(name for name in wheel.namelist() if name.endswith("/scripts/uv"))
-                (folder / "programs/uv").write_bytes(wheel.read(program))
-            (folder / "programs/uv").chmod(0o755)
+                (folder / "vendor/uv").write_bytes(wheel.read(program))
+            (folder / "vendor/uv").chmod(0o755)
 
     def prepare(self, record):
         """Gives a function that builds the record's package once."""
@@ -61,9 +63,11 @@ class Peer:
         apt, rust = record["recipe"].get("apt", ()), record["recipe"].get("rust", False)
         root = ctx.preparer.build_root([*apt, "python3-pip"], ignore, rust=rust).root
         archive = ctx.cache.file(source["sha256"])
-        (self.folder / "programs" / source["filename"]).write_bytes(archive.read_bytes())
+        (self.folder / "vendor" / source["filename"]).write_bytes(archive.read_bytes())
+        crates = msgspec.convert(record["crates"], list[Crate])
+        vendor(crates, [], self.folder, ctx.fetcher, ctx.settings)
         mounts = [
-            Mount(self.folder / "programs", "/.vendor"),
+            Mount(self.folder / "vendor", "/.vendor"),
             Mount(self.folder / "build", "/build", writable=True),
         ]
         # builder compiles only the standard library. Debian's pip comes with bytecode too.

@@ -31,8 +31,8 @@ _APPLICATIONS = {
 _COLOURS = {"uv": "#9aa5b1", "builder": "#c51a4a", "native": "#3e4c59"}
 
 
-def tables(results, specs):
-    parts = [_times(results, specs), _ratios(results, specs), _phases(results, specs)]
+def tables(results, specs, rust):
+    parts = [part(results, each) for each in (specs, rust) for part in (_times, _ratios, _phases)]
     return "\n\n".join([*parts, _applications(results), _others(results, specs)])
 
 
