@@ -56,13 +56,28 @@ def take_wheel(
         return name, version, store(archive, cache, timestamp=env.source_date)
 
 
+def _replace_qemus_tag(wheel: Wheel, finishing: Finishing) -> Wheel:
+    """Undo the name that a backend such as maturin takes from the kernel, if the CPU is newer.
+
+    A later step gives that name back to code that needs it.
+    """
+    platform = finishing.env.root.platform
+    if not (platform.root_needs_newer_cpu and platform.hardware.newer_kernels):
+        return wheel
+    emulated = f"-linux_{platform.hardware.newer_kernels[0]}.whl"
+    if not wheel.filename.endswith(emulated):
+        return wheel
+    own = wheel.filename.replace(emulated, f"-linux_{platform.machine}.whl")
+    return _renamed(wheel, own, finishing.ctx)
+
+
 def _replace_forced_tag(wheel: Wheel, finishing: Finishing) -> Wheel:
     """Replace a manylinux tag that the build forced, and that the target's pip would refuse."""
     ctx, platform = finishing.ctx, finishing.env.root.platform
     own = names.with_own_platform(wheel.filename, platform)
     if own and (finishing.env.plan.pins or not ctx.settings.no_repair):
         finishing.note_new_tag(f"No installer on the target takes {wheel.filename}.")
-        return _retagged(wheel, msgspec.structs.replace(names.named(wheel, [own]), tags=()), ctx)
+        return _renamed(wheel, own, ctx)
     check_tags(wheel.filename, platform)
     return wheel
 
@@ -104,11 +119,17 @@ def _name_for_its_code(wheel: Wheel, finishing: Finishing) -> Wheel:
 
 
 STEPS: Sequence[Callable[[Wheel, Finishing], Wheel]] = (
+    _replace_qemus_tag,
     _replace_forced_tag,
     _replace_pure_tag,
     _carry_libraries,
     _name_for_its_code,
 )
+
+
+def _renamed(wheel: Wheel, filename: str, ctx: BuildContext) -> Wheel:
+    """Store a wheel again as if its backend had named it so."""
+    return _retagged(wheel, msgspec.structs.replace(names.named(wheel, [filename]), tags=()), ctx)
 
 
 def _retagged(wheel: Wheel, like: Wheel, ctx: BuildContext) -> Wheel:

@@ -115,6 +115,21 @@ def test_a_real_release_runs_on_an_arm1176(
     assert on_an_arm1176(ran, code) == (0, output)
 
 
+def test_a_backend_that_asks_the_kernel_for_the_machine_gets_the_name_too(cli, publish):
+    asks = "#include <sys/utsname.h>\nint main() { struct utsname u; uname(&u); puts(u.machine); }"
+    build = """
+files.update(compile_extension('_small'))
+run('gcc -include stdio.h asks.c && ./a.out >machine')
+tag = 'cp311-abi3-linux_' + open('machine').read().strip()
+"""
+    publish("small", build=build, files={"_small.c": c_module("_small"), "asks.c": asks})
+
+    ran = cli.run("small==1.0", *SIX, "--strict", "--no-repair")
+
+    assert ran.wheel.name == "small-1.0-cp311-abi3-linux_armv6l.whl"
+    assert cli("verify", ran.record_file).status == 0
+
+
 @pytest.mark.parametrize("flags", ["-march=armv7-a+neon", "-l:libatomic.a -u __atomic_load_8"])
 def test_newer_code_does_not_get_the_name(cli, publish, flags):
     publish("small", make=extension_sdist, flags=flags)
