@@ -18,6 +18,7 @@ class HookOutput:
     """Passes output on as events. It keeps the start, the end, and the errors between them."""
 
     def __init__(self, emit: Emit, without_secrets: Callable[[str], str]) -> None:
+        self.watcher: Callable[[tuple[str, ...]], None] = lambda _: None
         self._emit = emit
         self._without_secrets = without_secrets
         self._first: list[str] = []
@@ -30,6 +31,7 @@ class HookOutput:
     def add(self, lines: tuple[str, ...]) -> None:
         lines = tuple(map(self._without_secrets, lines))
         self._emit(Output(lines))
+        self.watcher(lines)
         self._last += (line[:_KEPT_WIDTH] for line in unfolded(lines))
         while len(self._last) > _KEPT_LINES:
             line, kept = self._last.popleft(), len(self._first)

@@ -51,6 +51,8 @@ class BuildPlan:
     """Seconds to add to the time of day, to show whether the wheel depends on it."""
     emulated: Emulated = field(default_factory=dict)
     """The programs that do not run on the twin."""
+    may_build_compiler: bool = True
+    """Whether the build may be stopped for the cross compiler that its target lacks."""
 
 
 @dataclass(frozen=True)

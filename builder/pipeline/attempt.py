@@ -16,7 +16,7 @@ from builder.environment.plan import BuildPlan, PreparedPlan, Retry
 from builder.environment.venv import PinnedWheel
 from builder.errors import BuildFailure, Cause
 from builder.events import Emit, Phase
-from builder.pipeline import manylinux
+from builder.pipeline import cross_compiler, manylinux
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outcomes import Built, Failed, Run, until_settled
 from builder.pipeline.steps import STEPS, Finishing, take_wheel
@@ -51,7 +51,11 @@ def run_attempt(
                 env.name, env.version = check_identity(metadata, sdist, env.root.platform)
                 emit(events.SourceIdentified(backend.folder, str(env.version), sdist.shown))
         started = time.monotonic()
-        filename = backend.build_wheel(env.name, dist_info)
+        cross_compiler.count_emulated_compiling(env, ctx.cache)
+        try:
+            filename = backend.build_wheel(env.name, dist_info)
+        except cross_compiler.CompilerIsDue:
+            return cross_compiler.with_cross_compiler(env, ctx.preparer, emit)
         seconds = time.monotonic() - started
         env.stop()  # Nothing may change what the host now reads.
         with events.phase(emit, Phase.FINISH, env.name):

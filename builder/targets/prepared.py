@@ -106,7 +106,7 @@ class Preparer:
                 self.debs.unpacked(self.locks.tools(lock), "Fetching host-speed tools", emit)
             system = self.build_root([], partial(_unless_about_speed, emit))
             if build_compiler and system.speed.lacks_a_fix:
-                self._build_cross_compiler(system.root, emit)
+                self.build_cross_compiler(system.root, emit)
             self.runtime_root([], emit)
             return self.build_root([], emit)
 
@@ -121,12 +121,13 @@ class Preparer:
             if speed.lacks_a_fix:
                 command = f"builder targets prepare {base_name(self._target.name)}"
                 message += f" `{command}` builds a cross compiler that agrees."
+                message += " builder does so by itself once that saves time."
             emit(Warned("host-speed", message))
         return BuildRoot(
             root, speed, tool_lock, find_twin(self.roots, root, tool_lock, speed, emit)
         )
 
-    def _build_cross_compiler(self, root: Root, emit: Emit) -> None:
+    def build_cross_compiler(self, root: Root, emit: Emit) -> None:
         """Build the cross compiler at the version of the root's own, for all later builds."""
         platform = host_platform(self._target.platform)
         engine = choose_engine(self._settings, platform, emit)

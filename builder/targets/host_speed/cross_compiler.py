@@ -13,8 +13,12 @@ from builder.records.model import DebianPackage
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.session import run_tool
 from builder.targets.debian.locks import Locks, Packages
+from builder.targets.host_speed.shims import MALLOC_TUNABLES
 from builder.targets.roots import Root, Roots
 from builder.util.trees import link_tree
+
+CPU_SECONDS = 1200
+"""About what the build takes."""
 
 _KIND = "compilers"
 _SCRIPT = Path(__file__).with_suffix(".sh")
@@ -29,6 +33,19 @@ def find(cache: Cache, lock: Packages) -> Path | None:
     """Return the compilers that were built for a root with this lock, as a package's files."""
     native = _native(lock)
     return cache.existing_tree(_KIND, _key(native)) if native else None
+
+
+def is_due(cache: Cache, lock: Packages, seconds: float) -> bool:
+    """Count some emulated compiling. Say whether all of it has reached the compilers' cost.
+
+    If it has, the count starts again.
+    """
+    native = _native(lock)
+    assert native
+    with cache.lock(f"{_KIND}-count"):
+        total = seconds + (cache.load(_KIND, _key(native), float) or 0)
+        cache.save(_KIND, _key(native), total if total < CPU_SECONDS else 0)
+    return total >= CPU_SECONDS
 
 
 def build(root: Root, host: Roots, locks: Locks, jobs: int, emit: Emit) -> None:
@@ -49,7 +66,8 @@ def build(root: Root, host: Roots, locks: Locks, jobs: int, emit: Emit) -> None:
         emit(Progress(f"Building a cross compiler from {source}, on {jobs} cores"))
         arguments = [_SCRIPT.name, target.triplet, target.architecture, str(jobs)]
         with host.cache.scratch("compiler") as output, host.view(workplace, output) as spec:
-            argv = ["sh", "-c", _SCRIPT.read_text(), *arguments]
+            script = f"export GLIBC_TUNABLES={MALLOC_TUNABLES}\n{_SCRIPT.read_text()}"
+            argv = ["sh", "-c", script, *arguments]
             status, lines = run_tool(host.engine, spec, argv, seconds=_MOST_SECONDS)
             if status:
                 raise BuildFailure(
