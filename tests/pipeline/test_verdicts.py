@@ -151,6 +151,13 @@ def test_a_length_format_without_its_macro_is_repaired(cli, publish):
     assert (ran.status, ran.record["recipe"]["c_flags"]) == (0, ["-DPY_SSIZE_T_CLEAN="])
 
 
+def test_a_length_format_that_is_not_compiled_is_no_fault(cli, publish):
+    unused = '#if 0\nPyArg_Parse(o, "s#", &text, &length);\n#endif\nchar by_chance[] = "s#";'
+    call = "!!PyObject_CallFunctionObjArgs((PyObject *)&PyLong_Type, NULL)"
+    publish("demo", make=extension_sdist, includes=unused, expression=call)
+    assert cli.run("demo==1.0", "--strict").record["repairs"] == []
+
+
 def test_cplusplus_that_takes_char_to_be_signed_is_repaired(cli, publish):
     build = """
         run('echo "const char steps[] = {-1}; int main() { return steps[0] > 0; }" > m.cpp')

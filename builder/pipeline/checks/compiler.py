@@ -21,7 +21,7 @@ _LAX_TYPES = re.compile(
 )
 _NO_INT = r"\*|\b(double|float|long +long|u?int64_t|u?intmax_t)\b"
 _NO_INT_ON_64_BITS = r"|\b(long|\w*s?size_t|\w*off_t|\w*time_t|u?intptr_t)\b"
-_TAKES_A_FORMAT = rb"(?:PyArg_Parse\w*|Py_BuildValue|PyObject_Call(?:Function|Method))"
+_TAKES_A_FORMAT = rb"(PyArg_Parse\w*|Py_BuildValue|PyObject_Call(?:Function|Method))"
 _LENGTH_FORMAT = re.compile(_TAKES_A_FORMAT + rb'\s*\([^;]{0,300}?"([^"\s]*[szyuU]#[^"\s]*)"')
 _NEEDS_THE_MACRO = (Version("3.10"), Version("3.13"))
 _LARGEST_FILE = 200 * 10**6
@@ -73,12 +73,18 @@ def length_formats(subject: Subject) -> Iterator[Problem]:
     unclean = [
         data
         for data in _binaries(subject)
-        if b"_SizeT\0" not in data and re.search(_TAKES_A_FORMAT, data)
+        if b"_SizeT\0" not in data and re.search(_TAKES_A_FORMAT + b"\0", data)
         if re.search(rb"[szyuU]#[\w|$#*!&():;]*\0", data)
     ]
     sources = _c_files(subject.build.source()) if unclean else ()
-    formats = (each for text in sources for each in _LENGTH_FORMAT.findall(text))
-    if used := next((f for f in formats if any(f + b"\0" in data for data in unclean)), None):
+    # So short a string is in a binary by chance, too. The function must be there with it.
+    formats = (
+        text
+        for source in sources
+        for function, text in _LENGTH_FORMAT.findall(source)
+        if any(function + b"\0" in data and text + b"\0" in data for data in unclean)
+    )
+    if used := next(formats, None):
         message = (
             f"The C code uses the format {used.decode(errors='replace')!r:.100} without "
             "PY_SSIZE_T_CLEAN, so that a call raises SystemError."
