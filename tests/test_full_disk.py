@@ -30,7 +30,7 @@ def cramped(cli, disk, warm_cache):
     shutil.copytree(warm_cache / "notes/targets", disk.path / "notes/targets")
     (disk.path / MARK).touch()
     (disk.path / "trees").mkdir()
-    for kind in ("apt-lists", "roots", "host-tools", "host-speed"):
+    for kind in ("apt-lists", "roots", "host-tools", "host-speed", "host-programs"):
         (disk.path / "trees" / kind).symlink_to(warm_cache / "trees" / kind)
     return lambda *arguments: cli(*arguments, env={"BUILDER_CACHE_DIR": "disk"}, prefix=disk.prefix)
 
@@ -127,6 +127,6 @@ def test_a_full_disk_in_the_import_check_is_not_remembered(cramped, disk, index,
     index.add(make_wheel(tmp_path, "writer", "1.0", {"writer.py": code}))
     disk.fill(leaving=15 * 10**6)
     ran = cramped("run", "writer", "--deps")
-    assert (ran.status, "memory or disk" in ran.stderr) == (3, True)
+    assert (ran.status, "memory or disk" in ran.stderr) == (3, True), ran.stderr
     disk.empty()
     assert "warning" not in cramped("run", "writer", "--deps").stderr
