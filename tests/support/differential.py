@@ -42,6 +42,11 @@ class Outcome:
     files: dict
 
 
+def digest_of(path):
+    text = TEMPORARY.sub("TEMPORARY", path.read_bytes().decode("latin-1"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
 class Side:
     """One sandbox, in which each case gets a fresh /build/case."""
 
@@ -65,7 +70,7 @@ class Side:
         if os.path.islink(self._shm / ".emulate"):
             return None
         files = {
-            str(path.relative_to(self._folder)): hashlib.sha256(path.read_bytes()).hexdigest()
+            str(path.relative_to(self._folder)): digest_of(path)
             for path in sorted(self._folder.rglob("*"))
             if path.is_file()
         }

@@ -69,6 +69,8 @@ def test_only_compared_arguments_run_at_host_speed(ways, command, emulated):
         "echo '.long 0x80000000 / -1; .warning' >x.s; as x.s && as -o y.o - <x.s && cat x.s | as",
         "echo '.long 1; .warning' >x.s; as x.s && cat x.s | as -o y.o x.s -",
         "g++ -E b.cc",
+        "gcc -v; /usr/bin/g++ -v; cc -v; as --wrong; ld -lnone; /usr/bin/ld -lnone; true",
+        "gcc -frandom-seed=1 -flto -c one.c; gcc -shared one.o -Wl,--dependency-file=deps",
         "echo '__asm__(\".data; .long -1>>1; .text\");' >>one.c; gcc -O2 -g -pipe -c one.c a.c",
         "echo '#include <limits.h>' >x.h; gcc x.h; gcc -include x.h -c one.c && rm *.gch",
     ],

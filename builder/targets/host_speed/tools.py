@@ -14,11 +14,11 @@ from builder.events import Emit, Progress
 from builder.sandbox.emulation import host_architecture
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import run_tool
-from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, SHIMS, VENDOR, gcc_specs
+from builder.targets.configure import BUILD, EMULATED, HOST_TOOLS, VENDOR, gcc_specs
 from builder.targets.debian.locks import Packages
 from builder.targets.host_speed import cross_compiler
 from builder.targets.host_speed.programs import EVERY_PROGRAM, EVERY_TOOL, HOST_TOOL_TABLE, HostTool
-from builder.targets.host_speed.shims import COMPILERS, DRIVERS, TEMPLATES, write_shims
+from builder.targets.host_speed.shims import COMPILERS, DRIVERS, TEMPLATES, shim_mounts, write_shims
 from builder.targets.roots import Root, Roots, lock_digest, same_release
 from builder.util.files import sha256_of
 from builder.util.trees import put_file, resolve_inside
@@ -118,8 +118,7 @@ def _plain_tools(roots: Roots, root: Root, tool_lock: Packages) -> dict[str, Mou
 
 
 def _mounts(root: Root, shims: Path, places: Mapping[str, str]) -> list[Mount]:
-    own = (Mount(shims / tool, place) for tool, place in places.items())
-    return [Mount(root.path, EMULATED), Mount(shims, SHIMS), *own]
+    return [Mount(root.path, EMULATED), *shim_mounts(shims, places)]
 
 
 def _judge(roots: Roots, root: Root, shims: Path) -> _Verdict:

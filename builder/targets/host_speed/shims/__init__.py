@@ -10,9 +10,11 @@ import shlex
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from builder.sandbox.emulation import host_architecture
 from builder.sandbox.protocol import Mount
 from builder.sandbox.session import check_tool, run_tool
 from builder.targets.configure import EMULATED, HOST_TOOLS, SHIMS, specs_path
+from builder.targets.host_speed.launcher import launcher
 from builder.targets.host_speed.shims.compared import COMPILING, case_pattern
 from builder.targets.roots import Root, Roots, same_word_size
 from builder.util.trees import make_folder, put_file
@@ -40,7 +42,17 @@ def write_shims(
     groups = [*COMPILING, "lto", *(["stack_protection"] if stack_protection else [])]
     places = _write_compilers(roots, root, shims, groups, lto=lto)
     places |= _write_binutils(roots, root, shims)
-    return places | _write_drivers(root, shims, places)
+    places |= _write_drivers(root, shims, places)
+    for tool in places:
+        put_file(shims, f"{tool}.launcher", launcher(f"{SHIMS}/{tool}"), 0o755)
+    return places
+
+
+def shim_mounts(shims: Path, places: Mapping[str, str]) -> list[Mount]:
+    """Return the mounts that put the stand-ins in their places."""
+    suffix = ".launcher" if host_architecture() == "amd64" else ""
+    own = (Mount(shims / f"{tool}{suffix}", place) for tool, place in places.items())
+    return [Mount(shims, SHIMS), *own]
 
 
 def write_reader(folder: Path, name: str, replaced: Mapping[str, str]) -> None:
@@ -179,7 +191,7 @@ def _check(groups: Sequence[str], *more: str) -> str:
         "with_value": case_pattern(groups, takes_value=True),
         "alone": "|".join([case_pattern(groups), *more]),
     }
-    return _filled("check.sh", patterns)
+    return _filled("check.sh", patterns | {"shims": SHIMS})
 
 
 def _write(

@@ -1,3 +1,6 @@
+# A script is not told the name that it was called by, so its launcher passes that first.
+[[ ${0%/*} == @shims@ ]] && BASH_ARGV0=$1 && shift
+
 # Succeeds if every argument is of a kind that has been compared with the emulated tool.
 # `compared` collects them, with those of response files.
 compared=() reason=

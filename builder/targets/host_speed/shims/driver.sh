@@ -11,6 +11,8 @@ for argument; do
     [!-]*.c | [!-]*.cc | [!-]*.cpp | [!-]*.cxx | [!-]*.S) has_source=1 ;;
   esac
 done
-[[ $stops_early && $has_source && $0 == /usr/bin/* && ! $GCC_EXEC_PREFIX$COMPILER_PATH ]] &&
+hash -- "$0" 2>/dev/null
+path=${BASH_CMDS[$0]:-$0}
+[[ $stops_early && $has_source && $path == /usr/bin/* && ! $GCC_EXEC_PREFIX$COMPILER_PATH ]] &&
   are_compared "$@" || emulate "$@"
-exec -a "$0" "$cross" "-B$compilers/" "-specs=$specs" "$@"
+exec -a "$path" "$cross" "-B$compilers/" "-specs=$specs" "$@"
