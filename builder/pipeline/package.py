@@ -20,9 +20,9 @@ from builder.index.candidate import Candidate
 from builder.pipeline.attempt import run_attempt
 from builder.pipeline.checks import check_build
 from builder.pipeline.checks.boards import import_on_boards
+from builder.pipeline.checks.import_runner import standby_for
 from builder.pipeline.checks.libraries import needed_by_requirements
 from builder.pipeline.checks.published import published_wheel
-from builder.pipeline.checks.trial import standby_for
 from builder.pipeline.context import BuildContext
 from builder.pipeline.outcomes import Built, Failed, RequirementFailure, until_settled
 from builder.pipeline.outputs import host_faults

@@ -12,8 +12,8 @@ from packaging.version import Version
 
 from builder.boards import Board
 from builder.errors import Cause, WarningKind
+from builder.pipeline.checks.import_runner import ImportFailure, Trial
 from builder.pipeline.checks.model import Problem, Subject, problem
-from builder.pipeline.checks.trial import ImportFailure, Trial
 from builder.platforms import Platform
 from builder.recipes.diagnosis import Diagnosis, findings
 from builder.recipes.repairs import mendable_in_a_wheel

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from builder.errors import BuildFailure, WarningKind
+from builder.pipeline.checks.import_runner import Trial
 from builder.pipeline.checks.published import Published
-from builder.pipeline.checks.trial import Trial
 from builder.pipeline.outcomes import Run
 from builder.platforms import Platform
 from builder.recipes.diagnosis import Diagnosis
