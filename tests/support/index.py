@@ -23,6 +23,7 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 
 JSON = "application/vnd.pypi.simple.v1+json"
+_used_ports = set()
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class LoopbackIndex:
         self._scripts = []
         self._lock = threading.Lock()
         self._closing = threading.Event()
-        self._server = _Server(("127.0.0.1", 0), _Handler)
+        self._server = _server_on_a_new_port()
         self._server.index = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
@@ -191,6 +192,14 @@ class LoopbackIndex:
         else:
             anchors = (f'<a href="{name}/">{name}</a>' for name in self._entries)
         return "<!DOCTYPE html>\n<html><body>\n" + "<br>\n".join(anchors) + "\n</body></html>\n"
+
+
+def _server_on_a_new_port():
+    """Tests share a cache, which remembers what an exact pin led to at each index's address."""
+    while (server := _Server(("127.0.0.1", 0), _Handler)).server_port in _used_ports:
+        server.server_close()
+    _used_ports.add(server.server_port)
+    return server
 
 
 def basic(user, password):
